@@ -1,0 +1,77 @@
+"""Every error that a user can cause. Each is also the built-in exception that Python users expect."""
+
+from __future__ import annotations
+
+from typing import Protocol, Self
+
+
+class Place(Protocol):
+    """Where an error arose: a line of Python, an ONNX node, or a position in a file."""
+
+    def describe(self) -> str: ...
+
+
+class CanterError(Exception):
+    """The base of canter's errors. It says what went wrong, where, and what to do."""
+
+    def __init__(self, message: str, *, hint: str | None = None, location: Place | None = None) -> None:
+        super().__init__(message)
+        self.message, self.hint, self.location = message, hint, location
+
+    def at(self, location: Place | None) -> Self:
+        """Record where the error arose, unless a more exact place is known already."""
+        self.location = self.location or location
+        return self
+
+    def __str__(self) -> str:
+        lines = [self.message, self.location and self.location.describe(), self.hint]
+        return "\n  ".join(line for line in lines if line)
+
+
+class ArgumentError(CanterError, TypeError):
+    """A call with missing, surplus or unusable arguments."""
+
+
+class DTypeError(CanterError, TypeError):
+    """An element type that is unknown, or wrong where it is used."""
+
+
+class ShapeError(CanterError, ValueError, TypeError):
+    """A rank or size that does not fit. NumPy raises `ValueError` for these and JAX `TypeError`, so it is both."""
+
+
+class InvalidValueError(CanterError, ValueError):
+    """An argument or attribute of the right type but the wrong value."""
+
+
+class OutOfRangeError(CanterError, IndexError, ValueError):
+    """An index or axis outside its range."""
+
+
+class TracingError(CanterError, TypeError):
+    """Python asked for something that is not known while a function is traced."""
+
+
+class UndecidedSizeError(TracingError):
+    """Python needed the value of a symbolic size, or a comparison that its bounds do not decide."""
+
+
+class UnsupportedError(CanterError, NotImplementedError, ValueError):
+    """A valid request that canter cannot carry out."""
+
+
+class FormatError(CanterError, ValueError):
+    """A file or text that is damaged, or is not in the format it claims."""
+
+
+class FileError(CanterError, OSError):
+    """A file that cannot be read or written."""
+
+
+class OutOfMemoryError(CanterError, MemoryError):
+    """An allocation that cannot be met."""
+
+
+def printable(text: str) -> str:
+    """Escape control characters, so that a name from a user's file cannot drive the terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

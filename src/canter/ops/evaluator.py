@@ -1,0 +1,122 @@
+"""Running programs on NumPy: the reference for the back ends, the constant folder, and eager execution."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from canter.errors import CanterError, OutOfMemoryError, UnsupportedError
+from canter.program import Block, Op, OpKind, Poly, Symbol, TensorType, Value, build, match_symbols, sizes
+
+
+class Region:
+    """A region as an op's `evaluate` sees it: a function from arrays to a list of arrays."""
+
+    def __init__(self, block: Block, evaluation: Evaluation) -> None:
+        self.block, self._evaluation = block, evaluation
+
+    def __call__(self, *arguments: Any) -> list[Any]:
+        return self._evaluation.run(self.block, arguments)
+
+    def elementwise(self, *arguments: np.ndarray) -> list[np.ndarray]:
+        """Apply a region on scalars at each index of these arrays, which broadcast together."""
+        arrays = np.broadcast_arrays(*arguments)
+        shape = arrays[0].shape
+        if all(
+            all(v.shape == () for v in op.results) and (op.kind.is_elementwise or not op.inputs)
+            for op in self.block.ops
+        ):
+            return [np.broadcast_to(result, shape) for result in self(*arrays)]
+        results = [np.empty(shape, type.dtype) for type in self.block.result_types]
+        for index in np.ndindex(shape):
+            for result, scalar in zip(results, self(*(np.asarray(array[index]) for array in arrays))):
+                result[index] = scalar
+        return results
+
+
+class Evaluation:
+    """The values and sizes of one run."""
+
+    def __init__(self, symbols: Mapping[Symbol, Any] | None = None) -> None:
+        self.values: dict[Value, Any] = {}
+        self.symbols: dict[Symbol, int] = dict(symbols or {})
+        self._last_uses: dict[Block, list[list[Value]]] = {}
+        self._decompositions: dict[Op, Block] = {}
+
+    def run(self, block: Block, arguments: Sequence[Any]) -> list[Any]:
+        values = self.values
+        values.update(zip(block.parameters, arguments, strict=True))
+        if block not in self._last_uses:
+            self._last_uses[block] = _last_uses(block)
+        for op, dead in zip(block.ops, self._last_uses[block]):
+            values.update(zip(op.results, self.apply(op, [values[operand] for operand in op.operands])))
+            for value in dead:
+                del values[value]
+        return [values[result] for result in block.results]
+
+    def apply(self, op: Op, operands: Sequence[Any]) -> list[Any]:
+        kind = op.kind
+        try:
+            if kind.evaluate is None:
+                if op not in self._decompositions:
+                    self._decompositions[op] = _decomposition(op)
+                return self.run(self._decompositions[op], operands)
+            returned = kind.evaluate(*operands, **{name: self.concrete(item) for name, item in op.attributes.items()})
+        except CanterError as error:
+            raise error.at(op.location) from None
+        except MemoryError as error:
+            raise OutOfMemoryError(str(error), location=op.location) from None
+        if kind.redefine:
+            self.symbols[op["symbol"]] = int(operands[0])
+        return [
+            _as_type(item, result.type)
+            for item, result in zip(returned if kind.is_variadic else [returned], op.results)
+        ]
+
+    def concrete(self, item: Any) -> Any:
+        if type(item) is tuple:
+            return tuple([part if type(part) is int else self.concrete(part) for part in item])
+        if isinstance(item, Poly):
+            return sizes.evaluate(item, self.symbols)
+        return Region(item, self) if isinstance(item, Block) else item
+
+
+def _as_type(item: Any, type: Any) -> Any:
+    """Rules may compute in a wider type; the result is rounded once, here."""
+    if not isinstance(type, TensorType):
+        return item
+    array = np.asarray(item)
+    return array if array.dtype == type.dtype else array.astype(type.dtype)
+
+
+def _last_uses(block: Block) -> list[list[Value]]:
+    last = {result: position for position, op in enumerate(block.ops) for result in op.results}
+    for position, op in enumerate(block.ops):
+        last.update((value, position) for value in op.inputs if value in last)
+    dead: list[list[Value]] = [[] for _ in block.ops]
+    for value in last.keys() - set(block.results):
+        dead[last[value]].append(value)
+    return dead
+
+
+def _decomposition(op: Op) -> Block:
+    if (decompose := op.kind.decompose) is None:
+        raise UnsupportedError(f"the op {op.kind.name} cannot be run")
+    return build(lambda *operands: decompose(*operands, **op.attributes), [operand.type for operand in op.operands])
+
+
+def evaluate(program: Block, arguments: Sequence[Any]) -> list[Any]:
+    """Run a program on NumPy arrays of its parameters' types."""
+    with np.errstate(all="ignore"):
+        return Evaluation(match_symbols(program.parameter_types, arguments)).run(program, arguments)
+
+
+def evaluate_op(kind: OpKind, operands: Sequence[np.ndarray], attributes: Mapping[str, Any]) -> list[Any]:
+    """Check and run one op on NumPy arrays."""
+    attributes = kind.complete(attributes)
+    values = tuple([Value(TensorType(array.shape, array.dtype)) for array in operands])
+    op = Op(kind, values, attributes, kind.result_types([value.type for value in values], attributes), None)
+    with np.errstate(all="ignore"):
+        return Evaluation().apply(op, operands)

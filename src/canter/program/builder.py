@@ -1,0 +1,166 @@
+"""The one way to make programs: a builder that infers types, folds constants and merges duplicates."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from enum import Flag, auto
+from typing import Any
+
+from canter.errors import CanterError, TracingError
+from canter.program.graph import Block, Op, Value
+from canter.program.location import Location
+from canter.program.types import Type
+
+
+class Trait(Flag):
+    """Properties that let one rule serve many ops."""
+
+    NONE = 0
+    ELEMENTWISE = auto()  # each result element depends on the operands' elements at the same index alone
+    COMMUTATIVE = auto()
+    REARRANGES = auto()  # moves elements without looking at them
+    EFFECT = auto()  # runs even if its results are unused
+    REPEATS = auto()  # an effect that is seen each time it runs, so duplicates are not merged
+    VARIADIC = auto()  # returns a tuple of results, however many there are
+
+
+@dataclass(eq=False, repr=False)
+class OpKind:
+    """An op's definition. Calling it adds the op to the current builder and returns its result.
+
+    `infer`, `evaluate` and `decompose` take the operands (as types, NumPy arrays and values), then every attribute
+    by name. `evaluate` sees sizes as ints and regions as Python functions.
+    """
+
+    name: str
+    infer: Callable[..., Any]
+    evaluate: Callable[..., Any] | None = None
+    decompose: Callable[..., Any] | None = None  # the same result from simpler ops, for whoever lacks a rule
+    traits: Trait = Trait.NONE
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    prepare: Callable[..., Sequence[Value]] | None = None  # turns Python scalars among the operands into values
+    folds: list[Callable[[Op], Any]] = field(
+        default_factory=list
+    )  # each gives equal results made more cheaply, or None
+    # For an op that defines its `symbol` attribute: adds a copy that defines a new one, and returns that size.
+    redefine: Callable[..., Any] | None = None
+
+    def __post_init__(self) -> None:
+        self.has_effect = bool(self.traits & (Trait.EFFECT | Trait.REPEATS))
+        self.repeats = Trait.REPEATS in self.traits
+        self.is_variadic = Trait.VARIADIC in self.traits
+        self.is_elementwise = Trait.ELEMENTWISE in self.traits
+
+    def __call__(self, *operands: Any, **attributes: Any) -> Any:
+        results = current_builder().add(self, self.prepare(*operands) if self.prepare else operands, attributes)
+        return results if self.is_variadic else results[0]
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def complete(self, attributes: Mapping[str, Any]) -> dict[str, Any]:
+        """The attributes with defaults filled in, and sequences as tuples so that they can be hashed."""
+        return {**self.defaults, **{name: _frozen(value) for name, value in attributes.items()}}
+
+    def result_types(self, types: Iterable[Type], attributes: Mapping[str, Any]) -> tuple[Any, ...]:
+        """Check the op's constraints, given complete attributes."""
+        try:
+            inferred = self.infer(*types, **attributes)
+        except CanterError as error:
+            error.message = f"{self.name.partition('.')[2] or self.name}: {error.message}"
+            raise
+        return tuple(inferred) if self.is_variadic else (inferred,)
+
+
+def _frozen(value: Any) -> Any:
+    if type(value) in (list, tuple, range):
+        return tuple([item if type(item) is int else _frozen(item) for item in value])
+    return value
+
+
+def as_results(returned: Any) -> tuple[Any, ...]:
+    """What a rule returned, one result or several, as a tuple."""
+    return tuple(returned) if isinstance(returned, tuple | list) else (returned,)
+
+
+_current: ContextVar[Builder | None] = ContextVar("builder", default=None)
+active_builder = _current.get
+
+
+def current_builder() -> Builder:
+    if (builder := _current.get()) is None:
+        raise TracingError("ops can be added only while a program is being built")
+    return builder
+
+
+class Builder:
+    """Collects the ops of one block. Inside `with builder:` it is the one that op calls go to.
+
+    With `fold=False` ops are kept just as they are given, neither folded, merged nor pruned.
+    """
+
+    def __init__(self, *, fold: bool = True) -> None:
+        self.parent = _current.get()
+        self.location: Location | None = self.parent.location if self.parent else None
+        self.fold = fold
+        self.parameters: list[Value] = []
+        self.ops: list[Op] = []
+        self.is_open = False
+        self._seen: dict[Any, tuple[Value, ...]] = {}
+
+    def __enter__(self) -> Builder:
+        self._token, self.is_open = _current.set(self), True
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _current.reset(self._token)
+        self.is_open, self._seen = False, {}
+
+    def parameter(self, type: Type) -> Value:
+        self.parameters.append(Value(type))
+        return self.parameters[-1]
+
+    def add(self, kind: OpKind, operands: Iterable[Value], attributes: Mapping[str, Any]) -> tuple[Value, ...]:
+        operands, attributes = tuple(operands), kind.complete(attributes)
+        key = (kind, operands, frozenset(attributes.items()))
+        if (results := self._seen.get(key)) is not None:
+            return results
+        try:
+            types = kind.result_types([value.type for value in operands], attributes)
+            op = Op(kind, operands, attributes, types, self.location)
+            folded = next((r for fold in kind.folds if (r := fold(op)) is not None), None) if self.fold else None
+        except CanterError as error:
+            raise error.at(self.location) from None
+        if folded is None:
+            self.ops.append(op)
+        results = op.results if folded is None else as_results(folded)
+        if self.fold and not kind.repeats and not any(region.has_effect for region in op.regions):
+            self._seen[key] = results
+        return results
+
+    def finish(self, results: Iterable[Value]) -> Block:
+        block = Block(tuple(self.parameters), tuple(self.ops), tuple(results))
+        return block.pruned() if self.fold else block
+
+
+def build(body: Callable[..., Any], types: Iterable[Type] = ()) -> Block:
+    """The block that `body` describes when called on parameters of these types."""
+    with Builder() as builder:
+        return builder.finish(as_results(body(*[builder.parameter(type) for type in types])))
+
+
+@contextlib.contextmanager
+def located(location: Location | None) -> Iterator[None]:
+    """Give this location to the ops added, and the errors raised, within the block."""
+    builder = current_builder()
+    before, builder.location = builder.location, location or builder.location
+    try:
+        yield
+    except CanterError as error:
+        error.at(builder.location)
+        raise
+    finally:
+        builder.location = before

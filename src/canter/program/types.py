@@ -1,0 +1,71 @@
+"""The types of values: tensors, and StableHLO's tokens and tuples."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+from canter import dtypes
+from canter.dtypes import DType
+from canter.program.sizes import Shape, Size, product
+
+
+@dataclass(frozen=True)
+class Quantization:
+    """How stored integers stand for reals: `(stored - zero_point) * scale`, for the tensor or along `dimension`."""
+
+    expressed: DType
+    scales: tuple[float, ...]
+    zero_points: tuple[int, ...]
+    storage_min: int
+    storage_max: int
+    dimension: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class TensorType:
+    """A ranked tensor. For a quantized tensor, `dtype` is the type in which it is stored."""
+
+    shape: Shape
+    dtype: DType
+    quantization: Quantization | None = None
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Size:
+        return product(self.shape)
+
+    @property
+    def is_static(self) -> bool:
+        return all(isinstance(size, int) for size in self.shape)
+
+    def with_shape(self, shape: Shape) -> TensorType:
+        return TensorType(tuple(shape), self.dtype, self.quantization)
+
+    def with_dtype(self, dtype: DType) -> TensorType:
+        return replace(self, dtype=dtype, quantization=None)
+
+    def __str__(self) -> str:
+        return f"{dtypes.name(self.dtype)}[{', '.join(map(str, self.shape))}]"
+
+
+@dataclass(frozen=True)
+class TokenType:
+    """A value that carries order between effects, and no data."""
+
+    def __str__(self) -> str:
+        return "token"
+
+
+@dataclass(frozen=True)
+class TupleType:
+    elements: tuple[Type, ...]
+
+    def __str__(self) -> str:
+        return f"tuple[{', '.join(map(str, self.elements))}]"
+
+
+Type: TypeAlias = TensorType | TokenType | TupleType
