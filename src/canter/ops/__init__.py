@@ -1,8 +1,10 @@
 """Each op's definition, by family: attributes, constraints, result types and NumPy meaning; and the evaluator."""
 
+from canter.ops.bits import bitcast, bitcast_convert, reduce_precision
 from canter.ops.constants import constant, known, known_scalar, known_sizes, literal, size_tensor
 from canter.ops.contraction import accumulator_dtype, dot_general, free_axes
 from canter.ops.control import case, composite, if_, optimization_barrier, while_
+from canter.ops.convolution import convolution, convolution_axes, convolution_layout
 from canter.ops.definition import REGISTRY
 from canter.ops.effects import as_size, check, check_size, check_that, define_size, print_values
 from canter.ops.elementwise import (
@@ -61,7 +63,25 @@ from canter.ops.elementwise import (
     xor,
 )
 from canter.ops.evaluator import evaluate, evaluate_op
-from canter.ops.reductions import combiner, combiner_kind, identity, reduce, reduce_with
+from canter.ops.fourier import fft
+from canter.ops.idioms import (
+    argmax,
+    argmin,
+    counted_loop,
+    cumulative,
+    dynamic_slice_axis,
+    dynamic_update_axis,
+    expand,
+    loop,
+    put_along_axis,
+    sort_by_keys,
+    take,
+    take_along_axis,
+    update_region,
+)
+from canter.ops.indexing import dynamic_slice, dynamic_update_slice, gather, scatter, split_scatter
+from canter.ops.random_bits import philox4x32, rng_bit_generator, threefry2x32
+from canter.ops.reductions import combiner, combiner_kind, identity, reduce, reduce_with, replaces
 from canter.ops.shapes import (
     broadcast_in_dim,
     broadcast_to,
@@ -77,3 +97,7 @@ from canter.ops.shapes import (
     slice_axis,
     transpose,
 )
+from canter.ops.sorting import SortKey, sort, sort_keys
+from canter.ops.special import erf
+from canter.ops.triangular import cholesky, triangular_solve
+from canter.ops.windows import reduce_window, scan_axis, select_and_scatter, window_count

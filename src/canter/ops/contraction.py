@@ -23,6 +23,12 @@ def free_axes(rank: int, *taken: Sequence[int]) -> list[int]:
     return [axis for axis in range(rank) if not any(axis in axes for axes in taken)]
 
 
+def check_precision(precision_config: tuple[str, ...]) -> None:
+    require(len(precision_config) <= 2, f"precision_config has {len(precision_config)} entries for two operands")
+    for precision in precision_config:
+        require(precision in ("DEFAULT", "HIGH", "HIGHEST"), f"unknown precision {precision!r}")
+
+
 @define(
     "dot_general",
     lhs_batching_dimensions=(),
@@ -56,6 +62,7 @@ def dot_general(
         "the operands need equally many batching dimensions",
     )
     require(len(left) == len(right), "the operands need equally many contracting dimensions")
+    check_precision(precision_config)
     for x, axes in ((lhs, left), (rhs, right)):
         of_kind(x, dtypes.NUMBER | dtypes.BOOL)
         valid_axes(axes, x.rank, "the batching and contracting dimensions")

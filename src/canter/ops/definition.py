@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from canter.errors import InvalidValueError
@@ -10,6 +10,17 @@ from canter.program import Op, OpKind, Trait
 
 REGISTRY: dict[str, OpKind] = {}
 COMMON_FOLDS: list[Callable[[Op], Any]] = []  # tried on ops of every kind
+
+
+class _Defined(OpKind):
+    """An op whose defaults may be functions of its other attributes, such as one stride for each window dimension."""
+
+    def complete(self, attributes: Mapping[str, Any]) -> dict[str, Any]:
+        given = super().complete(attributes)
+        for name, default in self.defaults.items():
+            if callable(default) and (given[name] is default or given[name] is None):
+                given[name] = default(given)
+        return given
 
 
 def register(kind: OpKind) -> OpKind:
@@ -25,7 +36,8 @@ def define(name: str, traits: Trait = Trait.NONE, **defaults: Any) -> Callable[[
     A name without a dialect is StableHLO's. Attributes are named as in the specification.
     """
     full_name = name if "." in name else f"stablehlo.{name}"
-    return lambda infer: register(OpKind(full_name, infer, traits=traits, defaults=defaults))
+    make = _Defined if any(map(callable, defaults.values())) else OpKind
+    return lambda infer: register(make(full_name, infer, traits=traits, defaults=defaults))
 
 
 def _setter(slot: str) -> Callable[[OpKind], Callable[[Any], Any]]:

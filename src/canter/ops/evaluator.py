@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,12 +21,16 @@ class Region:
     def __call__(self, *arguments: Any) -> list[Any]:
         return self._evaluation.run(self.block, arguments)
 
+    def returning(self, results: Sequence[Value]) -> Region:
+        """The region with other values of its own as the results."""
+        return Region(Block(self.block.parameters, self.block.ops, tuple(results)).pruned(), self._evaluation)
+
     def elementwise(self, *arguments: np.ndarray) -> list[np.ndarray]:
         """Apply a region on scalars at each index of these arrays, which broadcast together."""
         arrays = np.broadcast_arrays(*arguments)
         shape = arrays[0].shape
         if all(
-            all(v.shape == () for v in op.results) and (op.kind.is_elementwise or not op.inputs)
+            all(v.shape == () for v in op.results) and ((op.kind.is_elementwise and op.kind.evaluate) or not op.inputs)
             for op in self.block.ops
         ):
             return [np.broadcast_to(result, shape) for result in self(*arrays)]
@@ -120,3 +125,24 @@ def evaluate_op(kind: OpKind, operands: Sequence[np.ndarray], attributes: Mappin
     op = Op(kind, values, attributes, kind.result_types([value.type for value in values], attributes), None)
     with np.errstate(all="ignore"):
         return Evaluation().apply(op, operands)
+
+
+def on_arrays(formula: Callable[..., Value]) -> Callable[..., np.ndarray]:
+    """An elementwise formula on values as a function of arrays, so that one text serves NumPy and the back ends."""
+
+    @functools.lru_cache(maxsize=64)
+    def steps(*dtypes: Any, **attributes: Any) -> tuple[Block, list[list[Value]]]:
+        block = build(functools.partial(formula, **attributes), [TensorType((), dtype) for dtype in dtypes])
+        return block, _last_uses(block)
+
+    def run(*arrays: np.ndarray, **attributes: Any) -> np.ndarray:
+        block, last_uses = steps(*[array.dtype for array in arrays], **attributes)
+        values = dict(zip(block.parameters, arrays))
+        for op, dead in zip(block.ops, last_uses):
+            result = op.kind.evaluate(*[values[operand] for operand in op.operands], **op.attributes)  # type: ignore[misc]
+            values[op.result] = _as_type(result, op.result.type)
+            for value in dead:
+                del values[value]
+        return values[block.results[0]]
+
+    return run

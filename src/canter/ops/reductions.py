@@ -123,3 +123,35 @@ def reduce_with(kind: OpKind, x: Value, axes: Iterable[int]) -> Value:
     if not (axes := sorted(axes)):
         return x
     return reduce(x, constant(identity(kind, x.dtype)), dimensions=axes, body=combiner(kind, x.dtype))[0]
+
+
+def replaces(body: Block) -> bool:
+    """Whether a scatter's region just returns the updates."""
+    return body.results == body.parameters[len(body.results) :] and not body.has_effect
+
+
+def combine_at(
+    inputs: Sequence[np.ndarray], targets: np.ndarray, updates: Sequence[np.ndarray], body: Region
+) -> list[np.ndarray]:
+    """Flat copies of the inputs, with each update combined in turn into the element that it targets."""
+    results = [x.astype(type.dtype, order="C").ravel() for x, type in zip(inputs, body.block.result_types)]
+    updates = [x.astype(result.dtype, copy=False) for x, result in zip(updates, results)]
+    if kind := combiner_kind(body.block):
+        results = [widen(results[0])]
+        UFUNCS[kind].at(results[0], targets, widen(updates[0]))
+    elif replaces(body.block):
+        for result, update in zip(results, updates):
+            result[targets] = update
+    else:
+        for turn in _turns(targets):
+            combined = body.elementwise(*[x[targets[turn]] for x in results], *[x[turn] for x in updates])
+            for result, new in zip(results, combined):
+                result[targets[turn]] = new
+    return results
+
+
+def _turns(targets: np.ndarray) -> list[np.ndarray]:
+    """Positions in groups: the first update of every target, then the second, and so on."""
+    order = np.argsort(targets, kind="stable")
+    turn = np.arange(len(order)) - np.searchsorted(targets[order], targets[order])
+    return np.split(order[np.argsort(turn, kind="stable")], np.cumsum(np.bincount(turn)))[:-1]

@@ -183,7 +183,7 @@ def padded_size(size: Size, low: Size, high: Size, gap: Size) -> Size:
 
 
 @evaluates(pad)
-def _pad(
+def pad_array(
     x: np.ndarray, value: np.ndarray, *, edge_padding_low: Ints, edge_padding_high: Ints, interior_padding: Ints
 ) -> Any:
     shape: Any = tuple(map(padded_size, x.shape, edge_padding_low, edge_padding_high, interior_padding))

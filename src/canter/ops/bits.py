@@ -1,0 +1,118 @@
+"""Ops on the bit patterns of numbers: `bitcast_convert` and `reduce_precision`."""
+
+from __future__ import annotations
+
+import ml_dtypes
+import numpy as np
+
+from canter import dtypes
+from canter.dtypes import BOOL, COMPLEX, FLOAT, NUMBER, DType
+from canter.errors import DTypeError, ShapeError
+from canter.ops.constraints import of_kind, require, same_size
+from canter.ops.definition import decomposes, define, evaluates, folds
+from canter.ops.elementwise import cast, complex_, imag, not_equal, or_, real, select, working_dtype
+from canter.ops.evaluator import on_arrays
+from canter.ops.reductions import reduce_with
+from canter.ops.shapes import broadcast_in_dim, concatenate, full_like, iota, reshape, slice_axis
+from canter.program import TensorType, Trait, Value
+
+
+def width(dtype: DType) -> int:
+    """The number of bits in a value: one for a boolean."""
+    return 1 if dtype == dtypes.bool_ else dtypes.info(dtype).bits
+
+
+def unsigned(bits: int) -> DType:
+    """The unsigned integer type of this width."""
+    return dtypes.info(f"uint{bits}").numpy
+
+
+@define("bitcast_convert")
+def bitcast_convert(x: TensorType, *, dtype: DType) -> TensorType:
+    """The same bits as another type. A wide element is a last dimension of narrow ones, least significant first."""
+    for type in (x, x.with_dtype(dtype)):
+        of_kind(type, NUMBER | BOOL)
+    name, old, new = dtypes.name(dtype), width(x.dtype), width(dtype)
+    both_or_neither = dtypes.is_a(x.dtype, COMPLEX) == dtypes.is_a(dtype, COMPLEX)
+    require(both_or_neither, f"cannot cast between real and complex types: {x} to {name}", DTypeError)
+    require(max(old, new) % min(old, new) == 0, f"the widths of {x} and {name} do not divide", DTypeError)
+    if old >= new:
+        return TensorType(x.shape + (old // new,) * (old > new), dtype)
+    require(x.rank, f"the scalar {x} has too few bits for {name}", ShapeError)
+    same_size(x.shape[-1], new // old, f"the last dimension must be {new // old} to make {name}, not ", x.shape[-1])
+    return TensorType(x.shape[:-1], dtype)
+
+
+folds(bitcast_convert)(lambda op: op.operands[0] if op.operands[0].type == op.result.type else None)
+
+
+@evaluates(bitcast_convert)
+def _bitcast_convert(x: np.ndarray, *, dtype: DType) -> np.ndarray:
+    old, new = width(x.dtype), width(dtype)
+    if old == new:
+        return (x.view(np.uint8) & (2**old - 1) if old < 8 else x).view(dtype)
+    if min(old, new) >= 8:
+        return x.copy()[..., None].view(dtype) if old > new else x.copy().view(dtype)[..., 0]
+    whole = unsigned(max(old, new, 8))
+    pattern, shifts = x.view(f"u{x.itemsize}").astype(whole), np.arange(0, max(old, new), min(old, new), dtype=whole)
+    if old > new:
+        return (pattern[..., None] >> shifts & (2**new - 1)).astype(np.uint8).view(dtype)
+    return np.asarray(np.bitwise_or.reduce((pattern & (2**old - 1)) << shifts, axis=-1)).view(dtype)
+
+
+def bitcast(x: Value, dtype: DType) -> Value:
+    """The same bits as another type."""
+    return bitcast_convert(x, dtype=dtype)
+
+
+@decomposes(bitcast_convert)
+def _regroup_bits(x: Value, *, dtype: DType) -> Value | None:
+    old, new = width(x.dtype), width(dtype)
+    if old == new:
+        return None
+    if dtype == dtypes.complex64:
+        halves = [bitcast(part(x), dtypes.float32) for part in (real, imag)]
+        pairs = [concatenate(*[slice_axis(h, x.rank, i, i + 1) for h in halves], dimension=x.rank) for i in range(2)]
+        return complex_(*pairs)
+    if dtype == dtypes.complex128:
+        rows = [[slice_axis(part(x), x.rank - 1, i, i + 1) for part in (real, imag)] for i in range(2)]
+        return complex_(*[bitcast(concatenate(*row, dimension=x.rank - 1), dtypes.float64) for row in rows])
+    whole = unsigned(max(old, new))
+    pattern = cast(x if x.dtype == dtypes.bool_ else bitcast(x, unsigned(old)), whole)
+    if old > new:
+        shape = (*x.shape, old // new)
+        pattern = broadcast_in_dim(pattern, shape=shape, broadcast_dimensions=range(x.rank))
+        parts = pattern >> iota(shape=shape, dtype=whole, iota_dimension=x.rank) * new
+        return not_equal(parts & 1, 0) if dtype == dtypes.bool_ else bitcast(cast(parts, unsigned(new)), dtype)
+    shifted = pattern << iota(shape=x.shape, dtype=whole, iota_dimension=x.rank - 1) * old
+    return bitcast(reshape(reduce_with(or_, shifted, [x.rank - 1]), shape=x.shape[:-1]), dtype)
+
+
+@define("reduce_precision", Trait.ELEMENTWISE)
+def reduce_precision(x: TensorType, *, exponent_bits: int, mantissa_bits: int) -> TensorType:
+    """Rounds to a float with so many bits and no subnormals, and keeps the result in the operand's type."""
+    of_kind(x, FLOAT)
+    require(exponent_bits >= 1, f"exponent_bits must be at least 1, not {exponent_bits}")
+    require(mantissa_bits >= 0, f"mantissa_bits cannot be negative, but is {mantissa_bits}")
+    return x
+
+
+@decomposes(reduce_precision)
+def _reduce_precision(x: Value, *, exponent_bits: int, mantissa_bits: int) -> Value:
+    # Types with IEEE 754's layout are rounded in place, as in XLA, which matters for their subnormals.
+    wide = x if width(x.dtype) >= 16 else cast(x, working_dtype(x.dtype))
+    own, layout, bits = ml_dtypes.finfo(x.dtype), ml_dtypes.finfo(wide.dtype), width(wide.dtype)
+    pattern = bitcast(wide, unsigned(bits))
+    if mantissa_bits < own.nmant:
+        dropped = layout.nmant - mantissa_bits
+        pattern = (pattern + (pattern >> dropped & 1) + (2 ** (dropped - 1) - 1)) & (2**bits - 2**dropped)
+    if exponent_bits < own.nexp:
+        bias, reach = 2 ** (layout.nexp - 1) - 1, 2 ** (exponent_bits - 1) - 1
+        infinity = (2**layout.nexp - 1) << layout.nmant
+        exponent, sign = pattern & infinity, pattern & 2 ** (bits - 1)
+        pattern = select(exponent > (bias + reach) << layout.nmant, sign | full_like(sign, infinity), pattern)
+        pattern = select(exponent <= (bias - reach) << layout.nmant, sign, pattern)
+    return select(not_equal(x, x), x, cast(bitcast(pattern, wide.dtype), x.dtype))
+
+
+reduce_precision.evaluate = on_arrays(_reduce_precision)

@@ -1,0 +1,191 @@
+"""Sliding windows: `reduce_window` and `select_and_scatter`, and the geometry that they share with convolution."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from canter import dtypes
+from canter.errors import ShapeError
+from canter.ops.constraints import require, same_dtype, same_shape, same_types, size_at_most, takes
+from canter.ops.definition import define, evaluates
+from canter.ops.elementwise import add, widen
+from canter.ops.evaluator import Region
+from canter.ops.reductions import (
+    UFUNCS,
+    check_reduction,
+    combine_at,
+    combined_types,
+    combiner_kind,
+    identity,
+    reduce_arrays,
+    split_inputs,
+)
+from canter.ops.shapes import pad_array, padded_size
+from canter.program import Block, Shape, Size, TensorType, Trait, sizes
+
+Ints = tuple[int, ...]
+Padding = tuple[tuple[Size, Size], ...]
+
+
+def one_each(name: str, item: Any) -> Callable[[Mapping[str, Any]], tuple[Any, ...]]:
+    """A default that repeats `item` for each entry of another attribute."""
+    return lambda attributes: (item,) * len(attributes.get(name, ()))
+
+
+def window_counts(shape: Shape, window: Shape, padding: Padding, **steps: Shape) -> Shape:
+    """How many windows fit along each dimension. `steps` are the strides, then the base's and the window's dilations."""
+    for name, items in {"the window": window, "padding": padding, **steps}.items():
+        require(len(items) == len(shape), f"{name} has {len(items)} entries for {len(shape)} dimensions", ShapeError)
+    require(all(isinstance(pair, tuple) and len(pair) == 2 for pair in padding), "padding holds pairs", ShapeError)
+    for name, items in steps.items():
+        for step in items:
+            size_at_most(1, step, f"{name} must be positive, but holds ", step)
+    return tuple(map(window_count, shape, window, padding, *steps.values()))
+
+
+def window_count(
+    size: Size, window: Size, padding: tuple[Size, Size], stride: Size, base_dilation: Size = 1, dilation: Size = 1
+) -> Size:
+    """How many windows fit along one dimension."""
+    room, span = padded_size(size, *padding, base_dilation - 1), padded_size(window, 0, 0, dilation - 1)
+    count = sizes.maximum(sizes.floordiv(room - span, stride) + 1, 0)
+    return 0 if span == 0 and room == 0 else count
+
+
+def sliding_windows(x: np.ndarray, window: Sequence[int]) -> np.ndarray:
+    """A view whose first dimensions are a window's place and whose last are a place within the window."""
+    raw = x.view(f"u{x.itemsize}") if x.dtype.isbuiltin == 2 else x  # NumPy cannot restride types that it lacks
+    return np.lib.stride_tricks.sliding_window_view(raw, tuple(window)).view(x.dtype) if x.ndim else x
+
+
+def padded_windows(
+    x: np.ndarray, fill: Any, window: Ints, padding: Any, strides: Ints, base_dilations: Ints, dilations: Ints
+) -> np.ndarray:
+    """Like `sliding_windows`, over the array dilated and padded with `fill`."""
+    counts: Any = tuple(map(window_count, x.shape, window, padding, strides, base_dilations, dilations))
+    if 0 in counts or 0 in window:
+        return np.zeros(counts + window, x.dtype)
+    if any(map(any, padding)) or any(step != 1 for step in base_dilations):
+        low, high = zip(*padding)
+        gaps = tuple(step - 1 for step in base_dilations)
+        x = pad_array(x, np.asarray(fill), edge_padding_low=low, edge_padding_high=high, interior_padding=gaps)
+    view = sliding_windows(x, [(size - 1) * step + 1 for size, step in zip(window, dilations)])
+    return view[(*[slice(None, None, step) for step in strides + dilations], ...)]
+
+
+def _check_window(window_dimensions: Shape) -> None:
+    for size in window_dimensions:
+        if isinstance(size, int):  # a scan along a symbolic size has an empty window when there is nothing to scan
+            require(size > 0, f"window_dimensions must be positive, but holds {size}", ShapeError)
+        size_at_most(0, size, "window_dimensions must be positive, but holds ", size)
+
+
+_ONES, _NO_PADDING = one_each("window_dimensions", 1), one_each("window_dimensions", (0, 0))
+
+
+@define(
+    "reduce_window",
+    Trait.VARIADIC,
+    window_strides=_ONES,
+    base_dilations=_ONES,
+    window_dilations=_ONES,
+    padding=_NO_PADDING,
+)
+def reduce_window(
+    *operands: TensorType,
+    window_dimensions: Shape,
+    window_strides: Shape,
+    base_dilations: Shape,
+    window_dilations: Shape,
+    padding: Padding,
+    body: Block,
+) -> list[TensorType]:
+    """Reduces each window. The operands are the inputs, then an initial scalar for each, which also pads it."""
+    results = check_reduction(operands, body)
+    shape = window_counts(
+        operands[0].shape,
+        window_dimensions,
+        padding,
+        window_strides=window_strides,
+        base_dilations=base_dilations,
+        window_dilations=window_dilations,
+    )
+    if 0 not in shape:
+        _check_window(window_dimensions)
+    return [result.with_shape(shape) for result in results]
+
+
+def scan_axis(shape: Shape, attributes: Mapping[str, Any]) -> tuple[int, bool] | None:
+    """If a `reduce_window` on this shape is a running total: along which axis, and whether it runs backwards."""
+    window, padding = attributes["window_dimensions"], attributes["padding"]
+    axes = [axis for axis in range(len(shape)) if window[axis] != 1 or padding[axis] != (0, 0)]
+    steps = attributes["window_strides"] + attributes["base_dilations"] + attributes["window_dilations"]
+    if len(axes) != 1 or any(step != 1 for step in steps):
+        return None
+    (axis,), size = axes, window[axes[0]]
+    if size in (shape[axis], sizes.maximum(shape[axis], 1)) and padding[axis] in ((size - 1, 0), (0, size - 1)):
+        return axis, padding[axis][0] == 0
+    return None
+
+
+@evaluates(reduce_window)
+def _reduce_window(*operands: np.ndarray, body: Region, **geometry: Any) -> list[np.ndarray]:
+    types = body.block.result_types
+    inputs, initial = split_inputs([x.astype(t.dtype, copy=False) for x, t in zip(operands, types * 2)])
+    kind, rank, window = combiner_kind(body.block), inputs[0].ndim, geometry["window_dimensions"]
+    if kind and initial[0] == identity(kind, types[0].dtype) and (scan := scan_axis(inputs[0].shape, geometry)):
+        x, backwards = widen(inputs[0]), scan[:1] if scan[1] else ()
+        total = np.result_type(x.dtype, np.float64) if kind is add and x.dtype.kind in "fc" else x.dtype
+        return [np.flip(UFUNCS[kind].accumulate(np.flip(x, backwards), scan[0], total), backwards)]
+    steps = [geometry[name] for name in ("padding", "window_strides", "base_dilations", "window_dilations")]
+    views = [padded_windows(x, start, window, *steps) for x, start in zip(inputs, initial)]
+    if kind and 0 < math.prod(window) <= 64:  # NumPy is slow to reduce along short axes
+        parts = (widen(views[0][(..., *offset)]) for offset in np.ndindex(window))
+        return [functools.reduce(UFUNCS[kind], parts, widen(initial[0]))]
+    return reduce_arrays(*views, *initial, dimensions=tuple(range(rank, 2 * rank)), body=body)
+
+
+@define("select_and_scatter", window_strides=_ONES, padding=_NO_PADDING)
+def select_and_scatter(
+    x: TensorType,
+    source: TensorType,
+    init_value: TensorType,
+    *,
+    window_dimensions: Shape,
+    window_strides: Shape,
+    padding: Padding,
+    select: Block,
+    scatter: Block,
+) -> TensorType:
+    """Picks one element of each window with `select`, and combines the window's `source` into its place."""
+    same_dtype(x, source, init_value)
+    scalar = x.with_shape(())
+    same_types([init_value], [init_value.with_shape(())], "the initial value and a scalar")
+    counts = window_counts(x.shape, window_dimensions, padding, window_strides=window_strides)
+    _check_window(window_dimensions)
+    same_shape(source.shape, counts, "the source and the grid of windows")
+    takes(select, [scalar, scalar], "select")
+    same_types(select.result_types, [TensorType((), dtypes.bool_)], "the results of select and a boolean scalar")
+    return combined_types([source], scatter)[0].with_shape(x.shape)
+
+
+@evaluates(select_and_scatter)
+def _select_and_scatter(
+    x: np.ndarray, source: np.ndarray, init_value: np.ndarray, *, select: Region, scatter: Region, **geometry: Any
+) -> np.ndarray:
+    window, ones = geometry["window_dimensions"], (1,) * x.ndim
+    steps = (window, geometry["padding"], geometry["window_strides"], ones, ones)
+    values = padded_windows(x, np.zeros((), x.dtype), *steps)
+    places = padded_windows(np.arange(x.size).reshape(x.shape), -1, *steps)
+    best, chosen = np.zeros(source.shape, x.dtype), np.full(source.shape, -1)
+    for offset in np.ndindex(window):
+        value, place = values[(..., *offset)], places[(..., *offset)]
+        better = (place >= 0) & ((chosen < 0) | ~select.elementwise(best, value)[0])
+        best, chosen = np.where(better, value, best), np.where(better, place, chosen)
+    start = np.full(x.size, init_value[()], x.dtype)
+    return combine_at([start], chosen[chosen >= 0], [source[chosen >= 0]], scatter)[0].reshape(x.shape)
