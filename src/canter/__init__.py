@@ -1,1 +1,43 @@
-"""canter."""
+"""An array library and tensor compiler with one IR, StableHLO. Names load on first use, so that importing is quick."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+__version__ = "0.1.0"
+
+_MODULES = "debug distributed dtypes errors ir lax nn numpy optim profiler random scipy sharding tree".split()  # noqa: SIM905
+
+_EXPORTS = {
+    "errors": "CanterError ArgumentError DTypeError FileError FormatError InvalidValueError OutOfMemoryError"
+    " OutOfRangeError ShapeError TracingError UnsupportedError",
+    "dtypes": "default_bits",
+    "core": "Array DimensionInputInfo Function InputInfo NamedDimension TensorSpec compile jit trace",
+    "formats": "load save",
+}
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        value: Any = importlib.import_module(f"canter.{name}")
+    elif name in _HOMES:
+        value = getattr(importlib.import_module(f"canter.{_HOMES[name]}"), name)
+    elif name in (types := _element_types()):
+        value = types[name]
+    else:
+        raise AttributeError(f"module 'canter' has no attribute {name!r}")
+    if name in _HOMES and _HOMES[name] not in ("errors", "dtypes"):
+        importlib.import_module("canter.numpy")  # it gives Array its operators
+    globals()[name] = value
+    return value
+
+
+def _element_types() -> dict[str, Any]:
+    table = importlib.import_module("canter.dtypes").TABLE
+    return {row.name: row.numpy for row in table} | {"bool_": table[0].numpy}
+
+
+def __dir__() -> list[str]:
+    return sorted([*_MODULES, *_HOMES, *_element_types()])

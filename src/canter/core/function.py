@@ -1,0 +1,157 @@
+"""`Function`: a program with named inputs, outputs and weights."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
+from typing import Any
+
+from canter import ops, tree
+from canter.core.array import Array, Tracer
+from canter.core.execution import Code, Runner
+from canter.core.signature import Parameters, fitted
+from canter.core.specs import InputInfo, TensorSpec
+from canter.core.tracing import as_array, as_value, host_array
+from canter.errors import ArgumentError
+from canter.program import Block, Builder, Program, Replay, Value, active_builder, caller, current_builder
+
+# Set while `ct.trace` runs, so that the weights of the functions that it calls stay weights.
+weight_collector: ContextVar[Callable[[str, Array], Value] | None] = ContextVar("weight_collector", default=None)
+
+
+class Function:
+    """An immutable program that compiles on first use, once for all the shapes that it allows.
+
+    Make one with `trace`, `compile` or `load`. It is safe to call from many threads. The program's parameters are
+    the weights, then the leaves of `inputs`; its results are the leaves of `outputs`. Both hold `TensorSpec`s.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        inputs: Mapping[str, Any],
+        outputs: Any,
+        weights: Mapping[str, Array] | None = None,
+        input_infos: Mapping[str, Any] | None = None,
+        device: Any = None,
+    ) -> None:
+        self.program = program
+        self._inputs, self._outputs, self._weights = dict(inputs), outputs, dict(weights or {})
+        self._declared = dict(input_infos or {})
+        self._parameters = Parameters(inputs, program.parameter_types[len(self._weights) :], self._declared)
+        self._results = tree.structure(outputs)
+        self._runner = Runner(Code(program, len(self._weights), device=device), list(self._weights.values()))
+
+    @classmethod
+    def from_values(
+        cls,
+        builder: Builder,
+        inputs: Mapping[str, Any],
+        outputs: Any,
+        weights: Mapping[str, tuple[Value, Array]],
+        **more: Any,
+    ) -> Function:
+        """The function that a builder holds, given trees of its parameters and results, and each weight's parameter."""
+        parameters = [value for value, _ in weights.values()] + tree.leaves(list(inputs.values()))
+        block = builder.finish(tree.leaves(outputs))
+
+        def specs(values: Any, root: str) -> Any:
+            leaves, structure = tree.flatten(values)
+            return structure.unflatten(
+                TensorSpec.of(v.type, name or None) for v, name in zip(leaves, tree.names(structure, root))
+            )
+
+        return cls(
+            Block(tuple(parameters), block.ops, block.results),
+            {name: specs(values, name) for name, values in inputs.items()},
+            specs(outputs, ""),
+            {name: array for name, (_, array) in weights.items()},
+            **more,
+        )
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Run as native code; or, under a trace or a transform, become part of that program."""
+        leaves = self._parameters.flatten(args, kwargs)
+        if active_builder() is not None:
+            return self._results.unflatten(self._inline(leaves))
+        results = self._runner.attempt(*[x._data if type(x) is Array else x for x in leaves])
+        if results is None:
+            return self._results.unflatten(self._runner(self._parameters.check(leaves)[0]))
+        return self._results.unflatten(map(Array, results))
+
+    def evaluate(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The same call on the NumPy reference evaluator."""
+        arguments = self._parameters.check(self._parameters.flatten(args, kwargs))[0]
+        results = ops.evaluate(self.program, [host_array(x) for x in (*self._weights.values(), *arguments)])
+        return self._results.unflatten(Array(result.copy()) for result in results)
+
+    def _inline(self, leaves: Sequence[Any]) -> list[Array]:
+        builder, collect = current_builder(), weight_collector.get()
+        builder.location = caller()
+        arguments, symbols = self._parameters.check(leaves)
+        weights = [
+            collect(name, x) if collect and not isinstance(x, Tracer) else as_value(x)
+            for name, x in self._weights.items()
+        ]
+        results = Replay(symbols=symbols).inline(self.program, weights + [as_value(as_array(x)) for x in arguments])
+        return [Tracer(value, builder) for value in results]
+
+    @property
+    def input_signature(self) -> dict[str, Any]:
+        """For each parameter, in order, its tree of `TensorSpec`."""
+        return {name: tree.map(lambda spec: spec, specs) for name, specs in self._inputs.items()}
+
+    @property
+    def output_signature(self) -> Any:
+        """The tree of `TensorSpec` that a call returns."""
+        return tree.map(lambda spec: spec, self._outputs)
+
+    @property
+    def signature(self) -> tuple[dict[str, Any], Any]:
+        """The input and the output signature."""
+        return self.input_signature, self.output_signature
+
+    @property
+    def input_infos(self) -> dict[str, Any]:
+        """For each parameter, its tree of `InputInfo`: the shapes that it allows."""
+        types = iter(self._parameters.types)
+        derived = {name: tree.map(lambda _: InputInfo.of(next(types)), specs) for name, specs in self._inputs.items()}
+        return derived | self._declared
+
+    @property
+    def weights(self) -> dict[str, Array]:
+        """The weights by name."""
+        return dict(self._weights)
+
+    @property
+    def data_names(self) -> list[str]:
+        """The names of the weights."""
+        return list(self._weights)
+
+    def with_weights(self, weights: Mapping[str, Any]) -> Function:
+        """The function with some or all of its weights replaced, sharing its compiled code. They may be traced."""
+        if unknown := [name for name in weights if name not in self._weights]:
+            raise ArgumentError(f"there is no weight named {unknown[0]!r}", hint="See .data_names for the names.")
+        changed = copy.copy(self)
+        changed._weights = self._weights | {
+            name: as_array(fitted(x, self._weights[name].type, f"weight {name!r}", {}, {}))
+            for name, x in weights.items()
+        }
+        changed._runner = Runner(self._runner.code, list(changed._weights.values()))
+        return changed
+
+    def compile(self) -> Function:
+        """Compile now rather than on the first call, and return the function."""
+        self._runner.prepare()
+        return self
+
+    def stablehlo(self) -> str:
+        """The program as StableHLO text. Its parameters are the weights, then the inputs."""
+        from canter import text
+
+        return text.print_program(self.program, parameter_names=[*self._weights, *self._parameters.names])
+
+    def __repr__(self) -> str:
+        inputs = ", ".join(f"{name!r}: {type}" for name, type in zip(self._parameters.names, self._parameters.types))
+        return f"<Function ({inputs}) -> ({', '.join(map(str, self.program.result_types))})>"

@@ -1,0 +1,1 @@
+"""NumPy's functions on canter arrays, as in `jax.numpy`."""
