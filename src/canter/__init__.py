@@ -14,6 +14,7 @@ _EXPORTS = {
     " OutOfRangeError ShapeError TracingError UnsupportedError",
     "dtypes": "default_bits",
     "core": "Array DimensionInputInfo Function InputInfo NamedDimension TensorSpec compile jit trace",
+    "core.dlpack": "from_dlpack",
     "formats": "load save",
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}

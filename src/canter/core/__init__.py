@@ -2,6 +2,7 @@
 
 from canter.core.array import Array, Tracer, wrap
 from canter.core.dimension import Dimension, as_shape, as_size, public_shape
+from canter.core.dlpack import from_dlpack
 from canter.core.function import Function
 from canter.core.jit import jit
 from canter.core.specs import DimensionInputInfo, InputInfo, NamedDimension, ShapeBounds, TensorSpec
