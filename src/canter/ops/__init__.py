@@ -1,11 +1,39 @@
 """Each op's definition, by family: attributes, constraints, result types and NumPy meaning; and the evaluator."""
 
-from canter.ops.bits import bitcast, bitcast_convert, reduce_precision
+from canter.ops import complex_math
+from canter.ops.bits import bitcast, bitcast_convert, copy_sign, mulhi, next_after, reduce_precision
+from canter.ops.collectives import (
+    all_gather,
+    all_reduce,
+    all_to_all,
+    collective_broadcast,
+    collective_permute,
+    collective_reduce,
+    partition_id,
+    reduce_scatter,
+    replica_id,
+)
 from canter.ops.constants import constant, known, known_scalar, known_sizes, literal, size_tensor
 from canter.ops.contraction import accumulator_dtype, dot_general, free_axes
 from canter.ops.control import case, composite, if_, optimization_barrier, while_
 from canter.ops.convolution import convolution, convolution_axes, convolution_layout
+from canter.ops.custom import custom_call, custom_call_with_effect, register_target
 from canter.ops.definition import REGISTRY
+from canter.ops.derived import (
+    batch_norm_grad,
+    batch_norm_inference,
+    batch_norm_training,
+    broadcast,
+    create_token,
+    cross_replica_sum,
+    dot,
+    einsum,
+    map_,
+    ragged_dot,
+    top_k,
+    torch_index_select,
+    unary_einsum,
+)
 from canter.ops.effects import as_size, check, check_size, check_that, define_size, print_values
 from canter.ops.elementwise import (
     abs_,
@@ -80,7 +108,16 @@ from canter.ops.idioms import (
     update_region,
 )
 from canter.ops.indexing import dynamic_slice, dynamic_update_slice, gather, scatter, split_scatter
-from canter.ops.random_bits import philox4x32, rng_bit_generator, threefry2x32
+from canter.ops.quantization import (
+    add_typed,
+    check_quantized,
+    dequantized,
+    quantized,
+    retype,
+    uniform_dequantize,
+    uniform_quantize,
+)
+from canter.ops.random_bits import entropy, philox4x32, rng, rng_bit_generator, threefry2x32
 from canter.ops.reductions import combiner, combiner_kind, identity, reduce, reduce_with, replaces
 from canter.ops.shapes import (
     broadcast_in_dim,
@@ -98,6 +135,31 @@ from canter.ops.shapes import (
     transpose,
 )
 from canter.ops.sorting import SortKey, sort, sort_keys
-from canter.ops.special import erf
+from canter.ops.special import (
+    acos,
+    acosh,
+    asin,
+    asinh,
+    atan,
+    atanh,
+    bessel_i1e,
+    conj,
+    cosh,
+    digamma,
+    erf,
+    erf_inv,
+    erfc,
+    horner,
+    is_inf,
+    is_neg_inf,
+    is_pos_inf,
+    lgamma,
+    polygamma,
+    sinh,
+    square,
+    zeta,
+)
+from canter.ops.structure import after_all, get_tuple_element, tuple_
+from canter.ops.transfers import infeed, outfeed, recv, send
 from canter.ops.triangular import cholesky, triangular_solve
 from canter.ops.windows import reduce_window, scan_axis, select_and_scatter, window_count

@@ -1,16 +1,30 @@
-"""Ops on the bit patterns of numbers: `bitcast_convert` and `reduce_precision`."""
+"""Ops on the bit patterns of numbers."""
 
 from __future__ import annotations
+
+import itertools
 
 import ml_dtypes
 import numpy as np
 
 from canter import dtypes
-from canter.dtypes import BOOL, COMPLEX, FLOAT, NUMBER, DType
+from canter.dtypes import BOOL, COMPLEX, FLOAT, INTEGER, NUMBER, SIGNED, DType
 from canter.errors import DTypeError, ShapeError
 from canter.ops.constraints import of_kind, require, same_size
 from canter.ops.definition import decomposes, define, evaluates, folds
-from canter.ops.elementwise import cast, complex_, imag, not_equal, or_, real, select, working_dtype
+from canter.ops.elementwise import (
+    cast,
+    complex_,
+    elementwise,
+    equal,
+    imag,
+    not_equal,
+    or_,
+    real,
+    select,
+    shift_right_logical,
+    working_dtype,
+)
 from canter.ops.evaluator import on_arrays
 from canter.ops.reductions import reduce_with
 from canter.ops.shapes import broadcast_in_dim, concatenate, full_like, iota, reshape, slice_axis
@@ -116,3 +130,50 @@ def _reduce_precision(x: Value, *, exponent_bits: int, mantissa_bits: int) -> Va
 
 
 reduce_precision.evaluate = on_arrays(_reduce_precision)
+
+
+def copy_sign(x: Value, sign: Value) -> Value:
+    """The magnitude of one float with the sign of another."""
+    pattern, top = unsigned(width(x.dtype)), 2 ** (width(x.dtype) - 1)
+    return bitcast(bitcast(x, pattern) & (top - 1) | bitcast(sign, pattern) & top, x.dtype)
+
+
+next_after = elementwise("chlo.next_after", FLOAT, None, arity=2)
+
+
+@decomposes(next_after)
+def _next_after(x: Value, target: Value) -> Value:
+    if width(x.dtype) == 6:  # no integer type is as wide, and there are only 64 values
+        values = np.unique(np.arange(64, dtype=np.uint8).view(x.dtype).astype(np.float32))
+        stepped = target
+        for low, high in itertools.pairwise(values):
+            stepped = select(equal(x, low) & (target > x), full_like(x, high or -0.0), stepped)
+            stepped = select(equal(x, high) & (target < x), full_like(x, low or 0.0), stepped)
+        return stepped
+    pattern = bitcast(x, unsigned(width(x.dtype)))
+    stepped = bitcast(select(equal(x < target, x > 0), pattern + 1, pattern - 1), x.dtype)
+    if x.dtype != ml_dtypes.float8_e8m0fnu:  # which has neither zero nor a sign
+        least = full_like(x, ml_dtypes.finfo(x.dtype).smallest_subnormal)
+        stepped = select(equal(x, 0), copy_sign(least, target), stepped)
+        stepped = select(equal(x, -least) & (target > x), full_like(x, -0.0), stepped)
+    else:
+        stepped = bitcast(select(x < target, pattern + 1, pattern - 1), x.dtype)
+    return select(not_equal(x, x), x, select((x < target) | (x > target), stepped, target))
+
+
+next_after.evaluate = on_arrays(_next_after)
+
+mulhi = elementwise("chlo.mulhi", INTEGER, None, arity=2, commutative=True)
+
+
+@decomposes(mulhi)
+def _mulhi(a: Value, b: Value) -> Value:
+    if (bits := width(a.dtype)) < 64:
+        wide = dtypes.int64 if dtypes.is_a(a.dtype, SIGNED) else dtypes.uint64
+        return cast(cast(a, wide) * cast(b, wide) >> bits, a.dtype)
+    mask = 2**32 - 1
+    middle = (a >> 32) * (b & mask) + shift_right_logical((a & mask) * (b & mask), 32)
+    return (a >> 32) * (b >> 32) + (middle >> 32) + ((a & mask) * (b >> 32) + (middle & mask) >> 32)
+
+
+mulhi.evaluate = on_arrays(_mulhi)

@@ -63,6 +63,8 @@ def dot_general(
     )
     require(len(left) == len(right), "the operands need equally many contracting dimensions")
     check_precision(precision_config)
+    plain = set(precision_config) <= {"DEFAULT"}
+    require(algorithm is None or plain, "the precision must be DEFAULT when an algorithm is given")
     for x, axes in ((lhs, left), (rhs, right)):
         of_kind(x, dtypes.NUMBER | dtypes.BOOL)
         valid_axes(axes, x.rank, "the batching and contracting dimensions")

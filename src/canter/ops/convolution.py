@@ -86,7 +86,7 @@ def convolution(
     precision_config: tuple[str, ...],
     dtype: DType | None,
 ) -> TensorType:
-    """Dot products of the kernel `rhs` with each window of `lhs`, in the result's `dtype` (the input's unless given)."""
+    """Dot products of the kernel `rhs` with each window of `lhs`, in `dtype`, which is the input's unless given."""
     input = (input_batch_dimension, input_feature_dimension, *input_spatial_dimensions)
     kernel = (kernel_output_feature_dimension, kernel_input_feature_dimension, *kernel_spatial_dimensions)
     output = (output_batch_dimension, output_feature_dimension, *output_spatial_dimensions)

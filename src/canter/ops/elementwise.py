@@ -19,6 +19,7 @@ from canter.errors import DTypeError
 from canter.ops.constants import constant, known_scalar
 from canter.ops.constraints import of_kind, require, same_dtype, same_shape
 from canter.ops.definition import define, evaluates, folds
+from canter.ops.evaluator import round_to_odd
 from canter.ops.folding import ON_SIZES
 from canter.ops.shapes import broadcast_to
 from canter.program import Op, OpKind, Size, TensorType, Trait, Value, sizes
@@ -45,6 +46,11 @@ def widen(x: np.ndarray) -> np.ndarray:
     return x.astype(working_dtype(x.dtype), copy=False)
 
 
+def _in_full(x: np.ndarray) -> np.ndarray:
+    """Formulas on complex numbers cancel and overflow in their parts, so they get the widest type."""
+    return x.astype(np.complex128) if x.dtype == dtypes.complex64 else widen(x)
+
+
 def elementwise(
     name: str,
     kinds: Kind,
@@ -69,7 +75,8 @@ def elementwise(
     kind = define(name, Trait.ELEMENTWISE | (Trait.COMMUTATIVE if commutative else Trait.NONE))(infer)
     kind.prepare = lift_scalars
     if evaluate:
-        kind.evaluate = evaluate if on_bits else lambda *operands: evaluate(*map(widen, operands))
+        prepare = widen if name in ("add", "subtract", "multiply", "negate", "real", "imag") else _in_full
+        kind.evaluate = evaluate if on_bits else lambda *operands: evaluate(*map(prepare, operands))
     if on_sizes:
         ON_SIZES[kind] = on_sizes
     return kind
@@ -113,7 +120,22 @@ def _round_away(x: np.ndarray) -> np.ndarray:
 
 
 def _logistic(x: np.ndarray) -> np.ndarray:
-    return 1 / (1 + np.exp(-x))
+    if x.dtype.kind == "c":
+        return 1 / (1 + np.exp(-x))
+    small = np.exp(-np.abs(x))
+    return np.where(x < 0, small, 1) / (1 + small)
+
+
+def _log_plus_one(x: np.ndarray) -> np.ndarray:
+    if x.dtype.kind != "c":
+        return np.log1p(x)
+    near = 0.5 * np.log1p(x.real * (2 + x.real) + x.imag * x.imag)  # NumPy adds the 1 first, and loses small values
+    far = np.log(_complex(x.real + 1, x.imag))
+    return _complex(np.where(np.abs(x) < 0.5, near, far.real), far.imag)
+
+
+def _exponential_minus_one(x: np.ndarray) -> np.ndarray:
+    return np.where(np.abs(x.real) < 1, np.expm1(x), np.exp(x) - 1) if x.dtype.kind == "c" else np.expm1(x)
 
 
 def unsigned_bits(x: np.ndarray) -> tuple[np.ndarray, int]:
@@ -176,9 +198,9 @@ sqrt = elementwise("sqrt", INEXACT, np.sqrt)
 rsqrt = elementwise("rsqrt", INEXACT, lambda x: 1 / np.sqrt(x))
 cbrt = elementwise("cbrt", INEXACT, lambda x: np.cbrt(x) if x.dtype.kind == "f" else x ** (1 / 3))
 exponential = elementwise("exponential", INEXACT, np.exp)
-exponential_minus_one = elementwise("exponential_minus_one", INEXACT, np.expm1)
+exponential_minus_one = elementwise("exponential_minus_one", INEXACT, _exponential_minus_one)
 log = elementwise("log", INEXACT, np.log)
-log_plus_one = elementwise("log_plus_one", INEXACT, np.log1p)
+log_plus_one = elementwise("log_plus_one", INEXACT, _log_plus_one)
 logistic = elementwise("logistic", INEXACT, _logistic)
 sine = elementwise("sine", INEXACT, np.sin)
 cosine = elementwise("cosine", INEXACT, np.cos)
@@ -297,18 +319,8 @@ def convert_array(x: np.ndarray, *, dtype: DType) -> np.ndarray:
         whole = np.where((x > low) & (x < high), x, 0).astype(working_dtype(dtype))
         return np.where(x >= high, high, np.where(x <= low, low, whole)).astype(dtype)
     if dtypes.is_a(dtype, FLOAT) and dtype.itemsize < 4 and x.dtype != dtypes.float32:
-        x = _round_to_odd(x)
+        x = round_to_odd(x)
     return x.astype(dtype)
-
-
-def _round_to_odd(x: np.ndarray) -> np.ndarray:
-    """Narrow to float32 with the last bit marking any loss, so that a second rounding is still correct."""
-    if x.dtype.kind in "iu" and x.dtype.itemsize == 8:  # likewise for the bits that float64 would drop
-        x = np.where((np.abs(x) >> 53 != 0) & (x & 2047 != 0), x >> 11 << 11 | 2048, x)
-    exact = x.astype(np.float64)
-    near = exact.astype(np.float32)
-    inexact = (near != exact) & (exact == exact)
-    return np.asarray((near.view(np.uint32) - (np.abs(near) > np.abs(exact))) | inexact, np.uint32).view(np.float32)
 
 
 def cast(x: Value, dtype: DType) -> Value:

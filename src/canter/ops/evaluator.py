@@ -64,11 +64,13 @@ class Evaluation:
     def apply(self, op: Op, operands: Sequence[Any]) -> list[Any]:
         kind = op.kind
         try:
-            if kind.evaluate is None:
+            returned = NotImplemented
+            if kind.evaluate:
+                returned = kind.evaluate(*operands, **{key: self.concrete(item) for key, item in op.attributes.items()})
+            if returned is NotImplemented:
                 if op not in self._decompositions:
                     self._decompositions[op] = _decomposition(op)
                 return self.run(self._decompositions[op], operands)
-            returned = kind.evaluate(*operands, **{name: self.concrete(item) for name, item in op.attributes.items()})
         except CanterError as error:
             raise error.at(op.location) from None
         except MemoryError as error:
@@ -93,7 +95,19 @@ def _as_type(item: Any, type: Any) -> Any:
     if not isinstance(type, TensorType):
         return item
     array = np.asarray(item)
-    return array if array.dtype == type.dtype else array.astype(type.dtype)
+    if array.dtype == type.dtype:
+        return array
+    return (round_to_odd(array) if array.dtype == np.float64 and type.dtype.itemsize < 4 else array).astype(type.dtype)
+
+
+def round_to_odd(x: np.ndarray) -> np.ndarray:
+    """Narrow to float32 with the last bit marking any loss, so that a second rounding is still correct."""
+    if x.dtype.kind in "iu" and x.dtype.itemsize == 8:  # likewise for the bits that float64 would drop
+        x = np.where((np.abs(x) >> 53 != 0) & (x & 2047 != 0), x >> 11 << 11 | 2048, x)
+    exact = x.astype(np.float64)
+    near = exact.astype(np.float32)
+    inexact = (near != exact) & (exact == exact)
+    return np.asarray((near.view(np.uint32) - (np.abs(near) > np.abs(exact))) | inexact, np.uint32).view(np.float32)
 
 
 def _last_uses(block: Block) -> list[list[Value]]:
@@ -127,6 +141,9 @@ def evaluate_op(kind: OpKind, operands: Sequence[np.ndarray], attributes: Mappin
         return Evaluation().apply(op, operands)
 
 
+_CHUNK = 1 << 14  # elements, so that a long formula's temporaries stay in cache
+
+
 def on_arrays(formula: Callable[..., Value]) -> Callable[..., np.ndarray]:
     """An elementwise formula on values as a function of arrays, so that one text serves NumPy and the back ends."""
 
@@ -137,12 +154,17 @@ def on_arrays(formula: Callable[..., Value]) -> Callable[..., np.ndarray]:
 
     def run(*arrays: np.ndarray, **attributes: Any) -> np.ndarray:
         block, last_uses = steps(*[array.dtype for array in arrays], **attributes)
-        values = dict(zip(block.parameters, arrays))
-        for op, dead in zip(block.ops, last_uses):
-            result = op.kind.evaluate(*[values[operand] for operand in op.operands], **op.attributes)  # type: ignore[misc]
-            values[op.result] = _as_type(result, op.result.type)
-            for value in dead:
-                del values[value]
-        return values[block.results[0]]
+        arrays = np.broadcast_arrays(*arrays)
+        flat, results = [array.ravel() for array in arrays], np.empty(arrays[0].size, block.results[0].dtype)
+        for start in range(0, len(results), _CHUNK):
+            values = {parameter: x[start : start + _CHUNK] for parameter, x in zip(block.parameters, flat)}
+            for op, dead in zip(block.ops, last_uses):
+                assert op.kind.evaluate
+                result = op.kind.evaluate(*[values[operand] for operand in op.operands], **op.attributes)
+                values[op.result] = _as_type(result, op.result.type)
+                for value in dead:
+                    del values[value]
+            results[start : start + _CHUNK] = values[block.results[0]]
+        return results.reshape(arrays[0].shape)
 
     return run

@@ -1,26 +1,33 @@
-"""`rng_bit_generator`, whose streams are bit for bit those of XLA on a CPU."""
+"""`rng`, and `rng_bit_generator`, whose streams are bit for bit those of XLA on a CPU."""
 
 from __future__ import annotations
+
+import math
+import os
+
+import numpy as np
 
 from canter import dtypes
 from canter.dtypes import DType, uint32, uint64
 from canter.errors import DTypeError, ShapeError
-from canter.ops.bits import bitcast, unsigned, width
+from canter.ops.bits import bitcast, next_after, unsigned, width
 from canter.ops.constants import constant
-from canter.ops.constraints import of_kind, require, valid_shape
-from canter.ops.definition import decomposes, define
-from canter.ops.elementwise import cast
+from canter.ops.constraints import of_kind, require, same_dtype, size_at_most, valid_shape
+from canter.ops.definition import decomposes, define, evaluates
+from canter.ops.elementwise import cast, maximum, minimum, remainder
 from canter.ops.shapes import concatenate, iota, reshape, slice_axis
+from canter.ops.special import erf_inv
 from canter.program import Shape, Size, TensorType, Trait, Value, sizes
 
 
 @define("rng_bit_generator", Trait.VARIADIC, rng_algorithm="DEFAULT")
 def rng_bit_generator(state: TensorType, *, rng_algorithm: str, shape: Shape, dtype: DType) -> list[TensorType]:
-    """The next state, and random bits from `THREE_FRY` or `PHILOX` (the `DEFAULT`). The state is a key and a counter."""
+    """The next state, and random bits from `THREE_FRY` or `PHILOX` (the `DEFAULT`). A state is a key and a counter."""
     require(rng_algorithm in ("DEFAULT", "THREE_FRY", "PHILOX"), f"unknown rng_algorithm {rng_algorithm!r}")
     require(state.dtype == uint64, f"the state must be uint64, not {state}", DTypeError)
-    lengths = [(2,)] if rng_algorithm == "THREE_FRY" else [(2,), (3,)]
-    require(state.shape in lengths, f"{state} is no state for {rng_algorithm}", ShapeError)
+    require(state.rank == 1, f"the state must be a vector, not {state}", ShapeError)
+    for low, high in ((2, state.shape[0]), (state.shape[0], 2 if rng_algorithm == "THREE_FRY" else 3)):
+        size_at_most(low, high, f"{rng_algorithm} cannot have a state of ", state.shape[0], " words")
     output = TensorType(valid_shape(shape), dtype)
     of_kind(output, dtypes.INTEGER | dtypes.FLOAT, "the output")
     return [state, output]
@@ -113,3 +120,40 @@ def _rng_bit_generator(state: Value, *, rng_algorithm: str, shape: Shape, dtype:
     bits = reshape(bits, shape=shape)
     bits = cast(bits & 63, dtype) if width(dtype) == 6 else bitcast(cast(bits, unsigned(width(dtype))), dtype)
     return concatenate(*[reshape(word, shape=(1,)) for word in words], dimension=0), bits
+
+
+@define("canter.entropy", Trait.REPEATS)
+def entropy() -> TensorType:
+    """Two unpredictable words: the hidden state of `rng`. A back end with no rule for it draws them as it compiles."""
+    return TensorType((2,), uint64)
+
+
+@evaluates(entropy)
+def _entropy() -> np.ndarray:
+    return np.frombuffer(os.urandom(16), uint64)
+
+
+entropy.decompose = lambda: constant(_entropy())
+
+
+@define("rng", Trait.REPEATS)
+def rng(a: TensorType, b: TensorType, *, shape: Shape, rng_distribution: str) -> TensorType:
+    """Random numbers from a hidden state: `UNIFORM` from `a` up to `b`, or `NORMAL` with mean `a` and deviation `b`."""
+    require(rng_distribution in ("UNIFORM", "NORMAL"), f"unknown rng_distribution {rng_distribution!r}")
+    of_kind(a, dtypes.FLOAT if rng_distribution == "NORMAL" else dtypes.FLOAT | dtypes.INTEGER | dtypes.BOOL)
+    same_dtype(a, b)
+    require(a.shape == b.shape == (), f"the parameters must be scalars, not {a} and {b}", ShapeError)
+    return a.with_shape(valid_shape(shape))
+
+
+@decomposes(rng)
+def _rng(a: Value, b: Value, *, shape: Shape, rng_distribution: str) -> Value:
+    bits = rng_bit_generator(entropy(), shape=shape, dtype=uint64)[1]
+    if not dtypes.is_a(a.dtype, dtypes.FLOAT):
+        low = cast(a, uint64)
+        return cast(low + remainder(bits, maximum(cast(b, uint64) - low, 1)), a.dtype)
+    unit = (cast(bits >> 12, dtypes.float64) + 0.5) * 2.0**-52
+    first, second = cast(a, dtypes.float64), cast(b, dtypes.float64)
+    if rng_distribution == "NORMAL":
+        return cast(first + second * math.sqrt(2) * erf_inv(2 * unit - 1), a.dtype)
+    return minimum(cast(first + unit * (second - first), a.dtype), next_after(b, a))  # rounding must not reach `b`

@@ -38,7 +38,7 @@ def one_each(name: str, item: Any) -> Callable[[Mapping[str, Any]], tuple[Any, .
 
 
 def window_counts(shape: Shape, window: Shape, padding: Padding, **steps: Shape) -> Shape:
-    """How many windows fit along each dimension. `steps` are the strides, then the base's and the window's dilations."""
+    """How many windows fit along each dimension. `steps` are the strides, then the base and window dilations."""
     for name, items in {"the window": window, "padding": padding, **steps}.items():
         require(len(items) == len(shape), f"{name} has {len(items)} entries for {len(shape)} dimensions", ShapeError)
     require(all(isinstance(pair, tuple) and len(pair) == 2 for pair in padding), "padding holds pairs", ShapeError)

@@ -1,0 +1,89 @@
+"""`custom_call`, and the registry of its targets."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from canter.errors import InvalidValueError, UnsupportedError, printable
+from canter.ops.constraints import same_types
+from canter.ops.definition import decomposes, define, evaluates
+from canter.program import Block, Op, Trait, Type, Value, as_results
+
+
+@dataclasses.dataclass(frozen=True)
+class Target:
+    """What a `custom_call` means. Each function takes the operands, then all of the op's attributes by name."""
+
+    evaluate: Callable[..., Any] | None = None  # on NumPy arrays, for the evaluator
+    decompose: Callable[..., Any] | None = None  # on values, for every back end and transform
+
+
+TARGETS: dict[str, Target] = {}
+
+
+def register_target(
+    name: str, *, evaluate: Callable[..., Any] | None = None, decompose: Callable[..., Any] | None = None
+) -> None:
+    """Give a meaning to calls of this `call_target_name`. Only a target with `decompose` runs as native code."""
+    if name in TARGETS:
+        raise InvalidValueError(f"a custom_call target named {name!r} is registered already")
+    TARGETS[name] = Target(evaluate, decompose)
+
+
+@define("custom_call", Trait.VARIADIC, has_side_effect=False, backend_config="", api_version=1, called_computations=())
+def custom_call(
+    *inputs: Type,
+    call_target_name: str,
+    result_types: tuple[Type, ...],
+    has_side_effect: bool,
+    backend_config: Any,
+    api_version: int,
+    called_computations: tuple[Block | str, ...],
+    **others: Any,
+) -> Sequence[Type]:
+    """Calls a target that was registered by name. Other attributes, such as layouts, are kept for the target."""
+    return result_types
+
+
+@evaluates(custom_call)
+def _evaluate(*inputs: Any, **attributes: Any) -> Any:
+    target = TARGETS.get(attributes["call_target_name"])
+    if target is None or target.evaluate is None:
+        return NotImplemented
+    returned = target.evaluate(*inputs, **attributes)
+    results = () if returned is None else as_results(returned)
+    if len(results) != len(attributes["result_types"]):
+        name, count = attributes["call_target_name"], len(attributes["result_types"])
+        raise InvalidValueError(f"the custom_call target {name!r} gave {len(results)} results instead of {count}")
+    return results
+
+
+@decomposes(custom_call)
+def _decompose(*inputs: Value, **attributes: Any) -> Any:
+    name = attributes["call_target_name"]
+    target = TARGETS.get(name)
+    if target is None or target.decompose is None:
+        raise UnsupportedError(
+            f"the custom_call target @{printable(name)} is {'only for the evaluator' if target else 'not known'}",
+            hint="Register a decomposition for it with canter.ir.",
+        )
+    results = as_results(target.decompose(*inputs, **attributes))
+    same_types([x.type for x in results], attributes["result_types"], f"what the target {name!r} gives and its call")
+    return results
+
+
+# Effects belong to kinds, so a call with `has_side_effect` is a twin of the same name.
+custom_call_with_effect = dataclasses.replace(custom_call, traits=Trait.VARIADIC | Trait.REPEATS, folds=[])
+
+
+def _mark_effect(op: Op) -> Any:
+    return custom_call_with_effect(*op.operands, **op.attributes) if op["has_side_effect"] else None
+
+
+custom_call.folds[:] = [_mark_effect]
+
+# Hints to a partitioner or an allocator, which a single device can ignore.
+for _name in ("Sharding", "LayoutConstraint", "annotate_device_placement", "xla.sdy.FuncResultSharding"):
+    register_target(_name, decompose=lambda *inputs, **_: inputs)
