@@ -1,0 +1,59 @@
+"""The function bodies by which ONNX defines its compound ops. Only models that use one import the `onnx` package."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from canter import dtypes
+from canter.errors import FormatError
+from canter.formats.onnx.protos import FunctionProto, NodeProto, TypeProto
+from canter.formats.onnx.reader import domain_of
+
+
+@functools.cache
+def schema_with_body(domain: str, op_type: str, version: int) -> Any:
+    """The op's definition at an opset if it has a body; else the next that has, as bodies came later than most ops."""
+    from onnx import defs
+
+    if not isinstance(domain, str) or not isinstance(op_type, str) or not defs.has(op_type, domain):
+        return None
+    newest = defs.get_schema(op_type, domain).since_version
+    for later in range(min(max(version, 1), newest), newest + 1):
+        if defs.has(op_type, later, domain):
+            schema = defs.get_schema(op_type, later, domain)
+            if schema.has_function or schema.has_context_dependent_function:
+                return schema
+    return None
+
+
+def body(node: NodeProto, version: int, inputs: Sequence[Any]) -> FunctionProto:
+    """The body for a node with these inputs, with the defaults of its attributes."""
+    schema = schema_with_body(domain_of(node), node.op_type, version)
+    versions = schema.function_opset_versions or schema.context_dependent_function_opset_versions
+    chosen = max((each for each in versions if each <= version), default=min(versions))
+    if not schema.min_input <= len(inputs) <= schema.max_input:
+        raise FormatError(f"{node.op_type} takes {schema.min_input} to {schema.max_input} inputs, not {len(inputs)}")
+    given = {attribute.name for attribute in node.attribute}
+    if missing := [name for name, each in schema.attributes.items() if each.required and name not in given]:
+        raise FormatError(f"{node.op_type} needs the attribute {missing[0]!r}")
+    if schema.has_function:
+        encoded = schema.get_function_with_opset_version(chosen)
+    else:
+        types = [_type_proto(value).SerializeToString() for value in inputs]
+        encoded = schema.get_context_dependent_function_with_opset_version(chosen, node.SerializeToString(), types)
+    function = FunctionProto.FromString(encoded)
+    if not function.node:
+        raise FormatError(f"{node.op_type} is not defined for these attributes and input types")
+    function.attribute_proto.extend(a.default_value for a in schema.attributes.values() if a.default_value.name)
+    return function
+
+
+def _type_proto(value: Any) -> TypeProto:
+    if value is None:
+        return TypeProto()
+    if not hasattr(value, "shape"):
+        return TypeProto(sequence_type={"elem_type": _type_proto(value[0] if value else None)})
+    dims = [{"dim_value": size} if isinstance(size, int) else {"dim_param": str(size)} for size in value.shape]
+    return TypeProto(tensor_type={"elem_type": dtypes.info(value.dtype).onnx, "shape": {"dim": dims}})

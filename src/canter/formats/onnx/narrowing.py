@@ -1,0 +1,47 @@
+"""Learning, from the checks that a program always runs, which sizes its inputs can have.
+
+A model that slices 512 positions to `n` and adds them to `n` tokens fails for every `n` above 512. With that bound on
+`n` the slice's size is plain `n`, the check is gone, and a longer input is refused at the call.
+"""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Collection
+from dataclasses import replace
+
+from canter import ops
+from canter.ops.effects import LARGEST_SIZE
+from canter.program import Op, Size, Symbol, sizes
+
+
+def implied(op: Op, inputs: Collection[Symbol]) -> tuple[Symbol, Size] | None:
+    """One of the inputs' symbols, and the narrower size that it must be for a check to pass."""
+    if op.kind is not ops.check_size:
+        return None
+    left, right = op["left"], op["right"]
+    involved = sizes.symbols(left) | sizes.symbols(right)
+    if not involved or not involved.issubset(inputs):
+        return None
+    a, b = sizes.as_symbol(left), sizes.as_symbol(right)
+    if a and b and op["relation"] == "==":
+        kept, dropped = sorted((a, b), key=list(inputs).index)
+        return (dropped, sizes.of(kept)) if (a.min, a.max) == (b.min, b.max) else None
+    if len(involved) != 1:
+        return None
+    (symbol,) = involved
+
+    def always_fails(low: int, high: int | None) -> bool:
+        within = {symbol: sizes.symbol(symbol.name, low, None, high)}
+        x, y = sizes.substitute(left, within), sizes.substitute(right, within)
+        return sizes.differ(x, y) if op["relation"] == "==" else sizes.at_most(y + 1, x)
+
+    low, high = symbol.min or 0, symbol.max
+    values = range(low, (LARGEST_SIZE if high is None else high) + 1)
+    if always_fails(values[-1], high):
+        high = low + bisect.bisect_left(values, True, key=lambda n: always_fails(n, symbol.max)) - 1
+    if always_fails(low, low):
+        low += bisect.bisect_left(values, True, key=lambda n: not always_fails(values[0], n))
+    if (low, high) == (symbol.min, symbol.max) or low > (LARGEST_SIZE if high is None else high):
+        return None
+    return symbol, low if low == high else sizes.of(replace(symbol, min=low, max=high))

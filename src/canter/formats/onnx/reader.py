@@ -1,0 +1,117 @@
+"""Reading a model's file without copying its weights.
+
+Parsing a protobuf copies every byte of it, so the large `raw_data` fields are first lifted out of the wire format,
+each leaving a note of where it lies in the file.
+"""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from canter.errors import FormatError
+from canter.formats.onnx.protos import FunctionProto, ModelProto, NodeProto, TensorProto
+from canter.formats.onnx.tensors import LIFTED, Storage, map_file
+
+LARGE_FIELD = 1 << 12  # bytes; smaller messages are not worth walking
+LARGE_FILE = 1 << 24  # smaller files are read, so that rewriting one leaves the loaded model alone
+MAX_DEPTH = 100  # protobuf's own limit
+
+Opsets = dict[str, int]
+
+
+def domain_of(item: Any) -> str:
+    return "" if item.domain == "ai.onnx" else item.domain
+
+
+def opsets_of(owner: Any) -> Opsets:
+    return {domain_of(entry): entry.version for entry in owner.opset_import}
+
+
+@dataclass
+class Model:
+    """A parsed model, and the storage that holds its tensors."""
+
+    path: Path
+    proto: ModelProto
+    storage: Storage
+
+    @functools.cached_property
+    def _functions(self) -> dict[tuple[str, str, str], FunctionProto]:
+        return {(domain_of(f), f.name, f.overload): f for f in self.proto.functions}
+
+    def local_function(self, node: NodeProto) -> FunctionProto | None:
+        """The function of the model's own that a node calls, if any."""
+        return self._functions.get((domain_of(node), node.op_type, node.overload)) if self._functions else None
+
+
+def read(path: Path) -> Model:
+    data = map_file(path) if path.stat().st_size >= LARGE_FILE else memoryview(path.read_bytes())
+    try:
+        proto = ModelProto.FromString(_lift(data, 0, len(data), ModelProto.DESCRIPTOR, 0))
+    except (DecodeError, UnicodeDecodeError) as error:
+        cause = "it is truncated: it ends in the middle of a field" if isinstance(error, _Truncated) else "bad protobuf"
+        if data[:1] != b"\x08":  # the tag of `ir_version`, which every writer puts first
+            cause = "it is a Git LFS pointer" if data[:19] == b"version https://git" else "it holds another format"
+        raise FormatError(f"{str(path)!r} is not a valid ONNX model ({cause})") from None
+    if not proto.HasField("graph"):
+        raise FormatError(f"{str(path)!r} is not a valid ONNX model ({'it has no graph' if data else 'it is empty'})")
+    if not proto.opset_import:
+        raise FormatError(f"{str(path)!r} is not a valid ONNX model (it names no opset, and may be truncated)")
+    return Model(path, proto, Storage(path.parent, data))
+
+
+class _Truncated(DecodeError):
+    pass
+
+
+def _read_varint(data: memoryview, at: int, end: int) -> tuple[int, int]:
+    value = 0
+    for shift in range(0, 70, 7):
+        if at >= end:
+            raise _Truncated
+        byte, at = data[at], at + 1
+        value |= (byte & 0x7F) << shift
+        if byte < 0x80:
+            return value, at
+    raise DecodeError
+
+
+def _varint(value: int) -> bytes:
+    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + _varint(value >> 7)
+
+
+def _lift(data: memoryview, at: int, end: int, message: Any, depth: int) -> bytes:
+    """The message between two offsets, encoded again without its large `raw_data`."""
+    if depth > MAX_DEPTH:
+        raise DecodeError
+    parts: list[Any] = []
+    copied = at
+    while at < end:
+        start = at
+        tag, at = _read_varint(data, at, end)
+        wire_type, length = tag & 7, 0
+        if wire_type in (0, 2):
+            number, at = _read_varint(data, at, end)
+            length = number if wire_type == 2 else 0
+        elif wire_type in (1, 5):
+            length = 8 if wire_type == 1 else 4
+        if tag < 8 or wire_type not in (0, 1, 2, 5):
+            raise DecodeError
+        if (at := at + length) > end:
+            raise _Truncated
+        if length < LARGE_FIELD or (field := message.fields_by_number.get(tag >> 3)) is None:
+            continue
+        if field.full_name == "onnx.TensorProto.raw_data":
+            note = TensorProto(external_data=[{"key": LIFTED, "value": f"{at - length} {at}"}])
+            parts += [data[copied:start], note.SerializeToString()]
+            copied = at
+        elif field.message_type:
+            inner = _lift(data, at - length, at, field.message_type, depth + 1)
+            parts += [data[copied:start], _varint(tag), _varint(len(inner)), inner]
+            copied = at
+    return b"".join([*parts, data[copied:end]])

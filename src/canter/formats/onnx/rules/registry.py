@@ -1,0 +1,71 @@
+"""Declaring rules.
+
+A rule is a function of a node's inputs, by position, and its attributes, by keyword. An omitted input is `None`. It
+returns one output or a tuple of them. A keyword parameter called `node` gets the opset and the number of outputs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+from canter import dtypes, ops
+from canter.errors import UnsupportedError
+from canter.program import Value
+
+F = TypeVar("F", bound=Callable[..., Any])
+MICROSOFT = "com.microsoft"
+_VARIABLE_KEYWORDS = 0x08  # the flag of code that takes **keywords
+
+
+class Node(NamedTuple):
+    op_type: str
+    opset: int
+    outputs: int
+
+
+@dataclass(frozen=True)
+class Rule:
+    function: Callable[..., Any]
+    widen: bool  # floats narrower than 32 bits are computed in float32, and the results rounded once
+    moves_only: bool  # never looks at elements, so it works on strings
+
+    def __call__(self, node: Node, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> tuple[Any, ...]:
+        code = self.function.__code__
+        keywords = code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
+        if not code.co_flags & _VARIABLE_KEYWORDS and (
+            unknown := [name for name in attributes if name not in keywords]
+        ):
+            raise UnsupportedError(f"{node.op_type} has no attribute {unknown[0]!r} that canter knows")
+        while inputs and inputs[-1] is None and len(inputs) > code.co_argcount - len(self.function.__defaults__ or ()):
+            inputs = inputs[:-1]
+        narrow = inputs[0].dtype if self.widen and _is_narrow(inputs[0]) else None
+        if narrow is not None:
+            inputs = [ops.cast(x, dtypes.float32) if _is_narrow(x) else x for x in inputs]
+        returned = self.function(*inputs, **attributes, **({"node": node} if "node" in keywords else {}))
+        results = returned if isinstance(returned, tuple) else (returned,)
+        if narrow is None:
+            return results
+        return tuple(ops.cast(y, narrow) if y is not None and y.dtype == dtypes.float32 else y for y in results)
+
+
+def _is_narrow(x: Value | None) -> bool:
+    return x is not None and x.dtype.itemsize < 4 and dtypes.is_a(x.dtype, dtypes.FLOAT)
+
+
+_RULES: dict[tuple[str, str], Rule] = {}
+
+
+def rule(*names: str, domain: str = "", widen: bool = False, moves_only: bool = False) -> Callable[[F], F]:
+    """Declare the decorated function to be the meaning of these ops."""
+
+    def register(function: F) -> F:
+        _RULES.update({(domain, name): Rule(function, widen, moves_only) for name in names})
+        return function
+
+    return register
+
+
+def find_rule(domain: str, op_type: str) -> Rule | None:
+    return _RULES.get((domain, op_type))

@@ -1,0 +1,149 @@
+"""Running a graph's nodes on values: each by its rule, or by expanding its function."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from canter import dtypes
+from canter.errors import CanterError, FormatError, OutOfMemoryError, UnsupportedError
+from canter.formats.onnx import bodies
+from canter.formats.onnx.protos import AttributeProto, FunctionProto, GraphProto, NodeProto
+from canter.formats.onnx.reader import Opsets, domain_of, opsets_of
+from canter.formats.onnx.rules import Node, find_rule
+from canter.formats.onnx.topology import in_order, label
+from canter.formats.onnx.translation import current_translation
+from canter.program import Location, located
+
+# What a rule raises when a node has the wrong number, rank or kind of inputs or attributes.
+_MALFORMED = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError)
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The values by name. A tensor is a `Value`, a sequence a list of them, and an absent optional `None`."""
+
+    values: ChainMap[str, Any]
+    opsets: Opsets
+    arguments: Mapping[str, tuple[AttributeProto, Scope]]  # the attributes of the call that is being expanded
+    location: Location | None = None  # within one of ONNX's own function bodies, the node that it stands for
+
+    def run_graph(self, graph: GraphProto, inputs: Mapping[str, Any], after: Callable[[], None] | None = None) -> list:
+        inner = replace(self, values=self.values.new_child({**current_translation().initializers(graph), **inputs}))
+        return inner._run(graph.node, [output.name for output in graph.output], after)
+
+    def _run(self, nodes: Sequence[NodeProto], outputs: Sequence[str], after: Callable[[], None] | None = None) -> list:
+        file, defined = str(current_translation().model.path), self.values.maps[0]
+        for node in in_order(nodes):
+            location = self.location or Location(file, label=label(node))
+            with located(location):
+                results = self._apply(node, [self._find(name, "input") for name in node.input], location)
+                if any(node.output[len(results) :]):
+                    raise FormatError(f"{node.op_type} has {len(results)} outputs here, not {len(node.output)}")
+            defined.update(zip(node.output, results))
+            if after:
+                after()
+        return [self._find(name, "output") for name in outputs]
+
+    def _find(self, name: str, role: str) -> Any:
+        try:
+            return self.values[name] if name else None
+        except KeyError:
+            raise FormatError(f"the {role} {name!r} is undefined: no node, input or initializer gives it") from None
+
+    def _apply(self, node: NodeProto, inputs: list[Any], location: Location) -> Sequence[Any]:
+        domain, attributes = domain_of(node), {}
+        for attribute in node.attribute:
+            if not attribute.ref_attr_name:
+                attributes[attribute.name] = attribute, self
+            elif attribute.ref_attr_name in self.arguments:
+                attributes[attribute.name] = self.arguments[attribute.ref_attr_name]
+        if function := current_translation().model.local_function(node):
+            return self._expand(function, inputs, attributes, self.location)
+        version, rule = self.opsets.get(domain, 1), find_rule(domain, node.op_type)
+        if not (rule and rule.moves_only) and any(getattr(x, "dtype", None) == _STRING for x in inputs):
+            raise UnsupportedError(f"{node.op_type} cannot compute on strings, which may only pass through a model")
+        try:
+            if rule:
+                given = {name: scope._attribute(each) for name, (each, scope) in attributes.items()}
+                return rule(Node(node.op_type, version, len(node.output)), inputs, given)
+            function = bodies.body(_resolved(node, inputs, attributes), version, inputs)
+            return self._expand(function, inputs, attributes, location)
+        except CanterError:
+            raise
+        except MemoryError as error:
+            raise OutOfMemoryError(str(error)) from None
+        except _MALFORMED as error:
+            types = ", ".join(str(getattr(x, "type", "none" if x is None else "sequence")) for x in inputs)
+            raise FormatError(f"{node.op_type} is not valid with these attributes on ({types}): {error}") from error
+
+    def _expand(self, function: FunctionProto, inputs: list, attributes: Mapping, location: Location | None) -> list:
+        values = dict.fromkeys(function.input) | dict(zip(function.input, inputs))
+        defaults = {attribute.name: (attribute, self) for attribute in function.attribute_proto}
+        # A body that ONNX builds around a node's subgraph may use the names around that node.
+        visible = self.values.new_child(values) if location else ChainMap(values)
+        inner = Scope(visible, self.opsets | opsets_of(function), {**defaults, **attributes}, location)
+        return inner._run(function.node, function.output)
+
+    def _attribute(self, attribute: AttributeProto) -> Any:
+        if attribute.type not in _FIELDS:
+            raise FormatError(f"the attribute {attribute.name!r} has no type")
+        field, many = _FIELDS[attribute.type]
+        items = [
+            self._item(field, item) for item in (getattr(attribute, many) if many else [getattr(attribute, field)])
+        ]
+        return items if many else items[0]
+
+    def _item(self, field: str, item: Any) -> Any:
+        match field:
+            case "s":
+                return item.decode()
+            case "t":
+                return current_translation().model.storage.array(item)
+            case "sparse_tensor":
+                return current_translation().model.storage.sparse_array(item)
+            case "g":
+                return Subgraph(item, self)
+        return item
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    """A graph attribute, as a Python function from its inputs to the list of its outputs."""
+
+    proto: GraphProto
+    scope: Scope
+
+    def __call__(self, *inputs: Any) -> list[Any]:
+        names = [each.name for each in self.proto.input]
+        if len(inputs) != len(names):
+            raise FormatError(f"the subgraph {self.proto.name!r} takes {len(names)} inputs, but gets {len(inputs)}")
+        return self.scope.run_graph(self.proto, dict(zip(names, inputs)))
+
+
+def _resolved(node: NodeProto, inputs: list[Any], attributes: Mapping[str, tuple[AttributeProto, Scope]]) -> NodeProto:
+    """The node with the values of the attributes that it refers to, and without the inputs that its caller omitted."""
+    names = [name if value is not None else "" for name, value in zip(node.input, inputs)]
+    plain = NodeProto(op_type=node.op_type, domain=domain_of(node), input=names, output=node.output)
+    for name, (attribute, _) in attributes.items():
+        plain.attribute.append(attribute)
+        plain.attribute[-1].name = name
+    return plain
+
+
+_STRING = dtypes.info("string").numpy
+_KINDS = {
+    "FLOAT": "f",
+    "INT": "i",
+    "STRING": "s",
+    "TENSOR": "t",
+    "GRAPH": "g",
+    "SPARSE_TENSOR": "sparse_tensor",
+    "TYPE_PROTO": "tp",
+}
+# For each attribute type: the field of one item, and for a list the field that holds it.
+_FIELDS = {getattr(AttributeProto, kind): (field, "") for kind, field in _KINDS.items()} | {
+    getattr(AttributeProto, f"{kind}S"): (field, f"{kind.lower()}s") for kind, field in _KINDS.items()
+}

@@ -1,0 +1,133 @@
+"""ONNX's tensors as NumPy arrays: raw, typed, packed, sparse and external data."""
+
+from __future__ import annotations
+
+import math
+import mmap
+from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import Any
+
+import numpy as np
+
+from canter import dtypes
+from canter.dtypes import DType
+from canter.errors import CanterError, FileError, FormatError, OutOfMemoryError
+from canter.formats.onnx.protos import TensorProto
+
+LIFTED = "canter.lifted"  # the key under which the reader notes where a tensor's raw data lies in the model's file
+SMALL = 1 << 12  # bytes; smaller tensors are copied, which aligns them
+
+_TYPED_FIELDS = {
+    "float32": ("float_data", "f4"),
+    "complex64": ("float_data", "f4"),
+    "float64": ("double_data", "f8"),
+    "complex128": ("double_data", "f8"),
+    "int64": ("int64_data", "i8"),
+    "uint32": ("uint64_data", "u8"),
+    "uint64": ("uint64_data", "u8"),
+}
+
+
+def map_file(path: Path) -> memoryview:
+    with path.open("rb") as file:
+        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if path.stat().st_size else b"")
+
+
+class Storage:
+    """The bytes of a model's file, and of the files beside it that hold its external data."""
+
+    def __init__(self, folder: Path, data: memoryview) -> None:
+        self._folder, self._data = folder, data
+        self._files: dict[str, memoryview] = {}
+
+    def array(self, tensor: TensorProto) -> np.ndarray:
+        """The tensor's elements, as a view of its file where the types allow."""
+        try:
+            return self._decode(tensor, dtypes.from_onnx(tensor.data_type), tuple(tensor.dims))
+        except CanterError as error:
+            error.message = f"tensor {tensor.name!r}: {error.message}"
+            raise
+        except ValueError as error:
+            raise FormatError(f"tensor {tensor.name!r} is damaged: {error}") from None
+
+    def sparse_array(self, sparse: Any) -> np.ndarray:
+        values, indices, shape = self.array(sparse.values), self.array(sparse.indices), tuple(sparse.dims)
+        try:
+            dense = np.zeros(shape, values.dtype)
+            places = np.ravel_multi_index(tuple(indices.T), shape) if indices.ndim == 2 else indices
+            dense.reshape(-1)[places] = values
+        except (ValueError, IndexError, TypeError) as error:
+            raise FormatError(f"sparse tensor {sparse.values.name!r} is damaged: {error}") from None
+        except MemoryError as error:
+            raise OutOfMemoryError(f"sparse tensor {sparse.values.name!r}: {error}") from None
+        return dense
+
+    def _decode(self, tensor: TensorProto, info: dtypes.DTypeInfo, shape: tuple[int, ...]) -> np.ndarray:
+        if min(shape, default=0) < 0:
+            raise FormatError(f"its shape {shape} has a negative size")
+        count = math.prod(shape)
+        if info.kind is dtypes.STRING:
+            _check_length(len(tensor.string_data), count, "values", info, shape)
+            return np.array([text.decode() for text in tensor.string_data], object).reshape(shape)
+        length = -(-count * info.bits // 8)
+        raw = self._raw(tensor, length)
+        if raw is None:
+            field, stored = _TYPED_FIELDS.get(info.name, ("int32_data", "i4"))
+            values = np.array(getattr(tensor, field), stored)
+            # Integer fields hold one element's bits in each entry, or one byte of 2- or 4-bit elements.
+            values = values if stored[0] == "f" else values.astype(f"u{info.numpy.itemsize}")
+            wanted = length if info.bits < 6 else count * (2 if info.kind is dtypes.COMPLEX else 1)
+            _check_length(len(values), wanted, "values", info, shape)
+            if info.bits == 6:
+                return (values & 63).view(info.numpy).reshape(shape)
+            raw = values.view(np.uint8)
+        _check_length(len(raw), length, "bytes", info, shape)
+        if info.bits < 8:
+            return _unpack(raw, info.bits, count, info.numpy).reshape(shape)
+        if info.kind is dtypes.BOOL:
+            return raw.astype(bool).reshape(shape)
+        return (raw.copy() if length < SMALL else raw).view(info.numpy).reshape(shape)
+
+    def _raw(self, tensor: TensorProto, length: int) -> np.ndarray | None:
+        notes = {entry.key: entry.value for entry in tensor.external_data}
+        if tensor.data_location == TensorProto.EXTERNAL:
+            data = self._external(notes.get("location", ""))
+            start = int(notes.get("offset") or 0)
+            end = start + (int(notes.get("length") or 0) or length)
+            if not 0 <= start <= end <= len(data):
+                where = f"bytes {start} to {end} of {notes['location']!r}"
+                raise FormatError(f"its external data is {where}, which has only {len(data)}")
+        elif LIFTED in notes:
+            data, (start, end) = self._data, map(int, notes[LIFTED].split())
+        else:
+            return np.frombuffer(tensor.raw_data, np.uint8) if tensor.HasField("raw_data") else None
+        return np.frombuffer(data[start:end], np.uint8)
+
+    def _external(self, location: str) -> memoryview:
+        # The name is judged as it is written: a hub's cache links both files to blobs in another folder.
+        name = PurePosixPath(location.replace("\\", "/"))
+        if not name.parts or name.is_absolute() or PureWindowsPath(location).drive or ".." in name.parts:
+            raise FormatError(f"its external data must lie within the model's folder, but is at {location!r}")
+        if location not in self._files:
+            if not (path := self._folder / name).is_file():
+                hint = "Keep the data file beside the model."
+                raise FileError(f"its external data file {str(path)!r} is missing", hint=hint)
+            self._files[location] = map_file(path)
+        return self._files[location]
+
+
+def _check_length(length: int, wanted: int, unit: str, info: dtypes.DTypeInfo, shape: tuple[int, ...]) -> None:
+    if length != wanted:
+        raise FormatError(f"it has {length} {unit}, but {info.name} of shape {shape} takes {wanted}")
+
+
+def _unpack(raw: np.ndarray, bits: int, count: int, dtype: DType) -> np.ndarray:
+    """One element to a byte, from a stream of bits that starts at each byte's lowest."""
+    group = math.lcm(bits, 8) // 8
+    rows = np.pad(raw, (0, -len(raw) % group)).reshape(-1, group)
+    codes = np.empty((len(rows), group * 8 // bits), np.uint8)
+    for column in range(codes.shape[1]):
+        byte, shift = divmod(column * bits, 8)
+        spill = rows[:, byte + 1] << (8 - shift) if shift + bits > 8 else 0
+        codes[:, column] = (rows[:, byte] >> shift | spill) & (2**bits - 1)
+    return codes.reshape(-1)[:count].view(dtype)

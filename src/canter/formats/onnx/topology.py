@@ -1,0 +1,76 @@
+"""The structure of graphs: subgraphs, and the order in which nodes run."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterator, Sequence
+
+from canter.errors import FormatError
+from canter.formats.onnx.protos import AttributeProto, GraphProto, NodeProto
+
+
+def label(node: NodeProto) -> str:
+    """The node as messages name it: by its own name, or else by its first output."""
+    return f"node {node.name or next(iter(node.output), '')!r} ({node.op_type})"
+
+
+def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
+    for attribute in node.attribute:
+        if attribute.type == AttributeProto.GRAPH:
+            yield attribute.g
+        elif attribute.type == AttributeProto.GRAPHS:
+            yield from attribute.graphs
+
+
+def all_nodes(nodes: Sequence[NodeProto]) -> Iterator[NodeProto]:
+    """Every node, each followed by those of its subgraphs."""
+    for node in nodes:
+        yield node
+        for graph in subgraphs(node):
+            yield from all_nodes(graph.node)
+
+
+def given_names(graph: GraphProto) -> set[str]:
+    """The names that have values before any node runs."""
+    tensors = [*graph.input, *graph.initializer, *(sparse.values for sparse in graph.sparse_initializer)]
+    return {tensor.name for tensor in tensors}
+
+
+def _reads(node: NodeProto) -> set[str]:
+    """A node's inputs, and the outer names that its subgraphs use."""
+    names = set(node.input)
+    for graph in subgraphs(node):
+        used = {output.name for output in graph.output}.union(*map(_reads, graph.node))
+        names |= used - given_names(graph) - {name for inner in graph.node for name in inner.output}
+    return names
+
+
+def in_order(nodes: Sequence[NodeProto]) -> list[NodeProto]:
+    """The nodes in an order that defines each name before its use, and is otherwise the file's."""
+    nodes = list(nodes)
+    makers: dict[str, int] = {}
+    for index, node in enumerate(nodes):
+        for name in node.output:
+            if name and makers.setdefault(name, index) != index:
+                raise FormatError(f"{name!r} is the output of both {label(nodes[makers[name]])} and {label(node)}")
+    waits = [{makers[name] for name in _reads(node) if name in makers} for node in nodes]
+    if all(max(earlier, default=-1) < index for index, earlier in enumerate(waits)):
+        return nodes
+    users: list[list[int]] = [[] for _ in nodes]
+    for index, earlier in enumerate(waits):
+        for maker in earlier:
+            users[maker].append(index)
+    ready, order = [index for index, earlier in enumerate(waits) if not earlier], []
+    while ready:
+        order.append(nodes[done := heapq.heappop(ready)])
+        for user in users[done]:
+            waits[user].remove(done)
+            if not waits[user]:
+                heapq.heappush(ready, user)
+    if len(order) < len(nodes):
+        index, seen = next(index for index, earlier in enumerate(waits) if earlier), set()
+        while index not in seen:
+            seen.add(index)
+            index = min(waits[index])
+        raise FormatError(f"the graph has a cycle: {label(nodes[index])} depends on its own output")
+    return order
