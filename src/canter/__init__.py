@@ -15,6 +15,7 @@ _EXPORTS = {
     "dtypes": "default_bits",
     "core": "Array DimensionInputInfo Function InputInfo NamedDimension TensorSpec compile jit trace",
     "core.dlpack": "from_dlpack",
+    "core.custom": "checkpoint custom_jvp custom_vjp",
     "formats": "load save",
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}

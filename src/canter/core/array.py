@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from canter import dtypes
+from canter.core.concrete import concrete
 from canter.core.dimension import public_shape
 from canter.errors import ArgumentError, InvalidValueError, ShapeError, TracingError
-from canter.ops import known
 from canter.program import Builder, Shape, TensorType, Value, caller, sizes
 
 
@@ -26,6 +26,7 @@ class Array:
     __hash__ = None  # type: ignore[assignment]
 
     weak = False  # whether the dtype yields in promotion, as a Python scalar's does
+    on_device = False  # whether a GPU or a mesh holds the data, so that ops on it should run there
 
     def __init__(self, data: np.ndarray) -> None:
         self._data = data
@@ -67,6 +68,10 @@ class Array:
     def size(self) -> Any:
         """The number of elements."""
         return math.prod(self.shape)
+
+    def with_weak(self, weak: bool) -> Array:
+        """The same values, yielding in promotion as a Python scalar does, or not."""
+        return self if weak == self.weak else wrap(self._data, weak)
 
     def block_until_ready(self) -> Array:
         """Wait for the array's values, and return it."""
@@ -181,15 +186,29 @@ class Tracer(Array):
 
     @property
     def _data(self) -> np.ndarray:  # type: ignore[override]
-        if (array := known(self.value)) is not None:
+        if (array := concrete(self.value)) is not None:
             return array
+        if not self.builder.is_open:
+            raise leaked(self)
         raise TracingError(
             f"Python needs the values of a traced array ({self.type}), which are not known until the program runs",
             location=caller(),
             hint="Branch with where or lax.cond, loop with lax.while_loop, or make the argument static.",
         )
 
+    def with_weak(self, weak: bool) -> Array:
+        return Tracer(self.value, self.builder, weak)
+
     def __repr__(self) -> str:
         return f"Traced<{self.type}>"
 
     __str__ = __repr__
+
+
+def leaked(x: Tracer) -> TracingError:
+    made = f", made {x.origin.describe()}," if x.origin else ""
+    return TracingError(
+        f"a traced array ({x.type}){made} is used after the function that was being traced has returned",
+        location=caller(),
+        hint="Return it from that function, and do not keep it in a global or an attribute.",
+    )

@@ -1,15 +1,16 @@
-"""Applying a function that is written on IR values to arrays."""
+"""Applying functions that need a trace to arrays, whether or not one is under way."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from canter import ops, tree
 from canter.core.array import Array, Tracer
 from canter.core.execution import shared_runner
 from canter.core.tracing import as_value, trace_block
-from canter.program import active_builder, caller, current_builder
+from canter.errors import CanterError
+from canter.program import Block, Builder, Op, Program, Replay, Value, active_builder, caller, current_builder
 
 
 def staged(function: Callable[..., Any], *operands: Array) -> Any:
@@ -23,12 +24,48 @@ def staged(function: Callable[..., Any], *operands: Array) -> Any:
         builder.location = caller()
         return tree.map(lambda value: Tracer(value, builder), function(*map(as_value, arrays)))
 
-    if active_builder() is not None:
-        return on_tracers(*operands)
-    program, structure, _ = trace_block(on_tracers, [x.type for x in operands])
-    if any(op.regions and op.kind not in _SCALAR_REGIONS for op in program.ops):
-        return structure.unflatten(shared_runner(program)(operands))
-    return structure.unflatten(map(Array, ops.evaluate(program, [x._data for x in operands])))
+    return in_trace(on_tracers, *operands)
 
 
-_SCALAR_REGIONS = {ops.REGISTRY.get(f"stablehlo.{name}") for name in ("reduce", "reduce_window", "scatter", "sort")}
+def in_trace(function: Callable[..., Any], *operands: Array, known: bool = False) -> Any:
+    """Call a function of arrays within the present trace, or else trace it and run the program.
+
+    With `known`, the function may look at the operands' values in that case.
+    """
+    if (builder := active_builder()) is not None:
+        builder.location = caller()
+        return function(*operands)
+    data = [x._data for x in operands] if known and not any(x.on_device for x in operands) else ()
+    program, structure, weak = trace_block(function, [x.type for x in operands], [x.weak for x in operands], data)
+    return structure.unflatten(x.with_weak(flag) for x, flag in zip(run(program, operands), weak))
+
+
+def run(program: Program, operands: Sequence[Array]) -> list[Array]:
+    """Run a program once. It waits for a compile only if it holds a loop, or belongs on another device."""
+    if any(x.on_device for x in operands) or any(op.kind.name in _NEED_COMPILING for op in program.walk()):
+        program, tables = _without_tables(program)
+        return shared_runner(program)([*operands, *tables])
+    try:
+        return [*map(Array, ops.evaluate(program, [x._data for x in operands]))]
+    except CanterError as error:
+        raise error.at(caller()) from None
+
+
+_NEED_COMPILING = {"stablehlo.while", "canter.scan", "sdy.manual_computation", "sdy.sharding_constraint"}
+
+
+def _without_tables(program: Program) -> tuple[Program, list[Array]]:
+    """The program with its constant tensors as trailing parameters, so that other values need no new compile."""
+    tables: dict[Any, Value] = {}
+
+    def as_parameter(op: Op, operands: tuple[Value, ...], attributes: dict[str, Any]) -> Value | None:
+        if op.kind is not ops.literal or not op.result.rank or ops.known_scalar(op.result) is not None:
+            return None
+        if op["value"] not in tables:
+            tables[op["value"]] = builder.parameter(op.result.type)
+        return tables[op["value"]]
+
+    with Builder() as builder:
+        arguments = [builder.parameter(type) for type in program.parameter_types]
+        lifted: Block = builder.finish(Replay(as_parameter).inline(program, arguments))
+    return lifted, [Array(literal.array) for literal in tables]

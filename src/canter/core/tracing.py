@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
 
 from canter import dtypes, ops, tree
-from canter.core.array import Array, Tracer, wrap
+from canter.core import dlpack
+from canter.core.array import Array, Tracer, WeakArray, leaked, wrap
+from canter.core.concrete import concrete, standing_for
 from canter.core.dimension import Dimension
-from canter.errors import ArgumentError, CanterError, InvalidValueError, TracingError
-from canter.program import Block, Builder, OpKind, TensorType, Value, active_builder, caller, current_builder
+from canter.errors import ArgumentError, CanterError, InvalidValueError, OutOfMemoryError
+from canter.program import Block, Builder, OpKind, TensorType, Value, active_builder, build, caller, current_builder
 
 PYTHON_SCALARS = (bool, int, float, complex)
 
@@ -23,7 +27,7 @@ def host_array(x: Any) -> np.ndarray:
     if not isinstance(x, np.ndarray | np.generic):
         if not hasattr(x, "__dlpack__"):
             raise ArgumentError(f"expected an array or a number, not {type(x).__name__}", location=caller())
-        x = np.from_dlpack(x)
+        x = dlpack.read(x)
     array, dtype = np.asarray(x), dtypes.info(x.dtype).numpy
     return array.view(dtype) if array.dtype == dtype or array.dtype.names else array.astype(dtype)
 
@@ -56,18 +60,11 @@ def as_value(x: Array) -> Value:
     builder = active_builder()
     while builder is not x.builder:
         if builder is None:
-            raise leaked(x)
+            if (array := concrete(x.value)) is None:
+                raise leaked(x)
+            return ops.constant(array)  # it depends on no argument, like a table that a function fills on first use
         builder = builder.parent
     return x.value
-
-
-def leaked(x: Tracer) -> TracingError:
-    made = f", made {x.origin.describe()}," if x.origin else ""
-    return TracingError(
-        f"a traced array ({x.type}){made} is used after the function that was being traced has returned",
-        location=caller(),
-        hint="Return it from that function, and do not keep it in a global or an attribute.",
-    )
 
 
 def is_tracing() -> bool:
@@ -80,28 +77,78 @@ def bind(kind: OpKind, *operands: Array, weak: bool = False, **attributes: Any) 
     if (builder := active_builder()) is not None:
         builder.location = caller()
         results = [Tracer(value, builder, weak) for value in builder.add(kind, map(as_value, operands), attributes)]
-    else:
+        return tuple(results) if kind.is_variadic else results[0]
+    try:
+        arrays, key = [], [kind, *attributes.items()]
         for x in operands:
-            if isinstance(x, Tracer):
-                raise leaked(x)
+            if x.on_device:
+                return _bind_on_device(x, kind, operands, weak, attributes)
+            arrays.append(data := x._data)
+            key += data.shape, data.dtype
         try:
-            results = [wrap(data, weak) for data in ops.evaluate_op(kind, [x._data for x in operands], attributes)]
-        except CanterError as error:
-            raise error.at(caller()) from None
+            checked = _checked.get(tuple(key))
+        except TypeError:  # an attribute is a list
+            key[1 : len(attributes) + 1] = kind.complete(attributes).items()
+            checked = _checked.get(tuple(key))
+        if checked is None:
+            results = [wrap(data, weak) for data in ops.evaluate_op(kind, arrays, attributes)]
+            _remember(tuple(key), kind, attributes, results)
+            return tuple(results) if kind.is_variadic else results[0]
+        result = np.asarray(_quietly(kind.evaluate, arrays, checked[0]))
+    except CanterError as error:
+        raise error.at(caller()) from None
+    except MemoryError as error:
+        raise OutOfMemoryError(str(error), location=caller()) from None
+    if result.dtype != checked[1]:
+        result = _quietly(result.astype, checked[1:], {})
+    return WeakArray(result) if weak else Array(result)
+
+
+# Eager ops that have passed their checks on these types, with their complete attributes and their result's dtype.
+_checked: dict[tuple[Any, ...], tuple[dict[str, Any], dtypes.DType]] = {}
+CHECKED_OPS = 4096
+
+
+def _remember(key: tuple[Any, ...], kind: OpKind, attributes: dict[str, Any], results: Sequence[Array]) -> None:
+    if kind.evaluate and not kind.is_variadic and not any(isinstance(item, Block) for item in attributes.values()):
+        if len(_checked) >= CHECKED_OPS:
+            _checked.clear()
+        _checked[key] = kind.complete(attributes), results[0].dtype
+
+
+@np.errstate(all="ignore")
+def _quietly(function: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    return function(*arguments, **keywords)
+
+
+def _bind_on_device(home: Any, kind: OpKind, operands: Sequence[Array], weak: bool, attributes: dict[str, Any]) -> Any:
+    program = build(lambda *values: current_builder().add(kind, values, attributes), [x.type for x in operands])
+    results = [x.with_weak(weak) for x in home.run(program, operands)]
     return tuple(results) if kind.is_variadic else results[0]
 
 
 def trace_block(
-    function: Callable[..., Any], types: Sequence[TensorType], weak: Sequence[bool] | None = None
+    function: Callable[..., Any],
+    types: Sequence[TensorType],
+    weak: Sequence[bool] | None = None,
+    known: Sequence[Value | np.ndarray] = (),
 ) -> tuple[Block, tree.Structure, list[bool]]:
     """Trace a function of arrays. Returns its block, the tree of its results, and which of those are weak.
 
-    The block captures whatever traced arrays of outer functions were used.
+    The block captures whatever traced arrays of outer functions were used. If the arguments are `known`, as arrays
+    or as outer values, the function may look at them.
     """
     with Builder() as builder:
         builder.location = caller()
         flags = [False] * len(types) if weak is None else weak
-        returned = function(*[Tracer(builder.parameter(type), builder, flag) for type, flag in zip(types, flags)])
-        leaves, structure = tree.flatten(returned)
+        arguments = [Tracer(builder.parameter(type), builder, flag) for type, flag in zip(types, flags)]
+        with standing_for(builder.parameters, known) if known else contextlib.nullcontext():
+            leaves, structure = tree.flatten(function(*arguments))
         results = [as_array(leaf) for leaf in leaves]
-        return builder.finish(map(as_value, results)), structure, [x.weak for x in results]
+        return builder.finish([*map(as_value, results)]), structure, [x.weak for x in results]
+
+
+def traced(values: Iterable[Value], weak: Iterable[bool] = ()) -> list[Array]:
+    """Values of the program being built, as arrays."""
+    builder = current_builder()
+    return [Tracer(value, builder, flag) for value, flag in zip(values, chain(weak, repeat(False)))]

@@ -1,0 +1,91 @@
+"""The values of traced arrays that depend on no unknown input, computed when Python asks for them.
+
+This is what lets a function branch on its arguments under `grad` outside `jit`.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
+
+import numpy as np
+
+from canter.ops import known
+from canter.ops.evaluator import Evaluation
+from canter.program import Op, Symbol, Value, active_builder, symbols_in
+
+
+class _Held(Evaluation):
+    """The values found so far, and the parameters that stand for a value of an outer function."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.aliases: dict[Value, Value] = {}
+
+
+_held: ContextVar[_Held | None] = ContextVar("held", default=None)
+
+
+@contextlib.contextmanager
+def standing_for(parameters: Iterable[Value], arguments: Iterable[Value | np.ndarray]) -> Iterator[None]:
+    """Within the block, these parameters are known to be these arrays or outer values."""
+    held = _held.get() or _Held()
+    for parameter, argument in zip(parameters, arguments):
+        (held.aliases if isinstance(argument, Value) else held.values)[parameter] = argument  # type: ignore[assignment]
+    token = _held.set(held)
+    try:
+        yield
+    finally:
+        _held.reset(token)
+
+
+def concrete(value: Value) -> np.ndarray | None:
+    """The value's elements, or None if they are not known until the program runs."""
+    if (array := known(value)) is not None:
+        return array
+    held = _held.get() or _Held()
+    return held.values[value] if _compute(held, value) else None
+
+
+def concrete_size(symbol: Symbol) -> int | None:
+    """The value of a size that data defines, if that data is known."""
+    held = _held.get()
+    return held.symbols[symbol] if held and _compute(held, symbol) else None
+
+
+def _compute(held: _Held, goal: Value | Symbol) -> bool:
+    pending = [goal]
+    while pending:
+        wanted = pending[-1]
+        if wanted in held.values or wanted in held.symbols:
+            pending.pop()
+        elif isinstance(wanted, Value) and (outer := held.aliases.get(wanted)):
+            if outer in held.values:
+                held.values[wanted] = held.values[outer]
+            else:
+                pending.append(outer)
+        elif (op := wanted.op if isinstance(wanted, Value) else _definition(wanted)) is None:
+            return False
+        elif missing := [each for each in _needs(op) if each not in held.values and each not in held.symbols]:
+            pending += missing
+        else:
+            with np.errstate(all="ignore"):
+                held.values.update(zip(op.results, held.apply(op, [held.values[x] for x in op.operands])))
+    return True
+
+
+def _needs(op: Op) -> list[Value | Symbol]:
+    family = [op, *(inner for region in op.regions for inner in region.walk())]
+    defined = {each["symbol"] for each in family if each.kind.redefine}
+    return [*op.inputs, *(frozenset().union(*map(symbols_in, family)) - defined)]
+
+
+def _definition(symbol: Symbol) -> Op | None:
+    builder = active_builder()
+    while builder is not None:
+        for op in reversed(builder.ops):
+            if op.kind.redefine and op["symbol"] == symbol:
+                return op
+        builder = builder.parent
+    return None

@@ -1,0 +1,65 @@
+"""Bringing users' operands to the equal types and shapes that ops take."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from canter import dtypes, ops
+from canter.core.array import Array
+from canter.core.dimension import Dimension
+from canter.core.tracing import PYTHON_SCALARS, as_array, bind
+from canter.errors import DTypeError, OutOfRangeError, ShapeError
+from canter.program import caller, sizes
+
+
+def axis_in(axis: Any, rank: int) -> int:
+    """An axis, which may count from the end, as a position."""
+    if not -rank <= operator.index(axis) < rank:
+        raise OutOfRangeError(f"axis {axis} is out of range for an array of rank {rank}", location=caller())
+    return operator.index(axis) % rank
+
+
+def axes_in(axes: Iterable[Any], rank: int) -> tuple[int, ...]:
+    return tuple(axis_in(axis, rank) for axis in axes)
+
+
+def same_dtype(*operands: Any) -> list[Array]:
+    """The operands as arrays of one dtype. Weak ones adapt; others must agree, since `lax` does not promote."""
+    arrays = [*map(_loosely, operands)]
+    if len(strong := {x.dtype for x in arrays if not x.weak}) > 1:
+        names = " and ".join(sorted(map(dtypes.name, strong)))
+        hint = "Convert one with .astype(), or use canter.numpy, which promotes."
+        raise DTypeError(f"the operands must have one dtype, but have {names}", location=caller(), hint=hint)
+    dtype, weak = dtypes.promote(*[(x.dtype, x.weak) for x in arrays])
+
+    def fitted(given: Any, x: Array) -> Array:
+        if type(given) in PYTHON_SCALARS or isinstance(given, Dimension):
+            return as_array(given, dtype).with_weak(weak)
+        return x if x.dtype == dtype else bind(ops.convert, x, dtype=dtype, weak=weak)
+
+    return [*map(fitted, operands, arrays)]
+
+
+def _loosely(x: Any) -> Array:
+    """An array of the operand's kind. A Python number's value is kept out of it, since it may need a wider type."""
+    return as_array(type(x)() if type(x) in PYTHON_SCALARS else x)
+
+
+def same_shape(arrays: Sequence[Array]) -> Sequence[Array]:
+    """The arrays broadcast together."""
+    shapes = [x.sizes for x in arrays]
+    if shapes.count(shapes[0]) == len(shapes):
+        return arrays
+    rank = max(map(len, shapes))
+    shape = [(1,) * (rank - len(each)) + each for each in shapes]
+    joined = shape[0]
+    for other in shape[1:]:
+        if any(sizes.differ(a, b) and sizes.differ(a, 1) and sizes.differ(b, 1) for a, b in zip(joined, other)):
+            raise ShapeError(f"the shapes {' and '.join(map(str, shapes))} do not broadcast", location=caller())
+        joined = tuple(map(sizes.broadcast, joined, other))
+    return [
+        bind(ops.broadcast_in_dim, x, shape=joined, broadcast_dimensions=range(rank - x.ndim, rank), weak=x.weak)
+        for x in arrays
+    ]
