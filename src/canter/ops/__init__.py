@@ -122,6 +122,7 @@ from canter.ops.quantization import (
 )
 from canter.ops.random_bits import entropy, philox4x32, rng, rng_bit_generator, threefry2x32
 from canter.ops.reductions import combiner, combiner_kind, identity, reduce, reduce_with, replaces
+from canter.ops.selection import select_and_scatter
 from canter.ops.shapes import (
     broadcast_in_dim,
     broadcast_to,
@@ -165,4 +166,4 @@ from canter.ops.special import (
 from canter.ops.structure import after_all, get_tuple_element, tuple_
 from canter.ops.transfers import infeed, outfeed, recv, send
 from canter.ops.triangular import cholesky, triangular_solve
-from canter.ops.windows import reduce_window, scan_axis, select_and_scatter, window_count
+from canter.ops.windows import reduce_window, scan_axis, window_count

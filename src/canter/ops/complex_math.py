@@ -11,10 +11,12 @@ from collections.abc import Callable
 from typing import Any
 
 import canter.ops.elementwise as op
-from canter.dtypes import complex64, float64, real_part
+from canter.dtypes import DType, complex64, float64, real_part
 from canter.ops import special
 from canter.ops.bits import copy_sign
 from canter.ops.constants import known_scalar
+from canter.ops.contraction import dot_general
+from canter.ops.convolution import convolution
 from canter.ops.elementwise import cast, complex_, equal, imag, is_finite, not_equal, real, select
 from canter.ops.shapes import full_like
 from canter.ops.special import INF, NAN
@@ -96,6 +98,22 @@ _on_complex(op.minimum)(lambda a, b: select((a <= b) | not_equal(a, a), a, b))
 
 def _multiply(a: Value, b: Value, c: Value, d: Value) -> Pair:
     return a * c - b * d, a * d + b * c
+
+
+def _four_real_products(kind: OpKind) -> None:
+    def decompose(lhs: Value, rhs: Value, *, dtype: DType | None, **attributes: Any) -> Value | None:
+        result = lhs.dtype if dtype is None else dtype
+        if result.kind != "c":
+            return None
+        (a, b), (c, d) = ((real(cast(z, result)), imag(cast(z, result))) for z in (lhs, rhs))
+        ac, bd, ad, bc = (kind(x, y, **attributes) for x, y in ((a, c), (b, d), (a, d), (b, c)))
+        return complex_(ac - bd, ad + bc)
+
+    kind.decompose = decompose
+
+
+_four_real_products(dot_general)
+_four_real_products(convolution)
 
 
 @_formula(op.divide)
@@ -217,8 +235,10 @@ def _tanh(x: Value, y: Value) -> Pair:
     t, s = op.tan(y), special.sinh(x)
     secant = 1 + t * t
     scale = 1 + secant * s * s
-    far = op.sign(x), select(equal(abs(x), INF) & ~is_finite(y), 0, 4 * t / secant * op.exponential(-2 * abs(x)))
-    p, q = _choose(abs(x) > 22, far, (secant * op.sqrt(1 + s * s) * s / scale, t / scale))
+    far = op.sign(x), select(is_finite(y), 4 * t / secant * op.exponential(-2 * abs(x)), 0)
+    p, q = _choose(
+        ((abs(x) > 22) & is_finite(y)) | equal(abs(x), INF), far, (secant * op.sqrt(1 + s * s) * s / scale, t / scale)
+    )
     return select(equal(x, 0), x, p), select(equal(y, 0), y, q)
 
 

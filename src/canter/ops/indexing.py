@@ -284,7 +284,7 @@ def _scatter(*operands: np.ndarray, update_window_dims: Ints, update_computation
     offsets = dict(zip(free_axes(len(whole), dims["inserted_window_dims"], batching), trailing))
     targets, inside = np.zeros((), np.int64), np.ones((), bool)
     for axis, size in enumerate(whole):
-        place = np.clip(starts.get(axis, 0), -size, size)[(..., *[None] * len(trailing))]
+        place = np.asarray(np.clip(starts.get(axis, 0), -size - 1, size))[(..., *[None] * len(trailing))]
         place = place + _along(offsets[axis], shape) if axis in offsets else place
         targets = targets + place * math.prod(whole[axis + 1 :])
         if not (fits := (place >= 0) & (place < size)).all():

@@ -2,15 +2,36 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from canter import dtypes
 from canter.errors import ShapeError
+from canter.ops.constants import constant
 from canter.ops.constraints import of_kind, require, same_dtype, same_shape, same_size
-from canter.ops.definition import define, evaluates
-from canter.program import TensorType
+from canter.ops.contraction import dot_general
+from canter.ops.definition import decomposes, define, evaluates
+from canter.ops.elementwise import (
+    cast,
+    complex_,
+    equal,
+    greater,
+    imag,
+    less_equal,
+    not_equal,
+    or_,
+    real,
+    select,
+    sqrt,
+    working_dtype,
+)
+from canter.ops.idioms import counted_loop, dynamic_slice_axis, dynamic_update_axis
+from canter.ops.reductions import reduce_with
+from canter.ops.shapes import broadcast_in_dim, broadcast_to, full_like, iota, move_axis, pad, reverse
+from canter.ops.special import conj
+from canter.program import Size, TensorType, Value, sizes
 
 
 def _check_square(a: TensorType) -> None:
@@ -80,3 +101,121 @@ def _triangular_solve(a: np.ndarray, b: np.ndarray, *, left_side: bool, lower: b
     solve(0, a.shape[-1])
     x = view if lower else view[..., ::-1, :]
     return x if left_side else x.mT
+
+
+# Rows are found in blocks, so that most of the work is one matrix product for each block.
+_BLOCK = 32
+
+
+def _transposed(x: Value) -> Value:
+    return move_axis(x, x.rank - 1, x.rank - 2)
+
+
+def _product(a: Value, b: Value) -> Value:
+    batch = range(a.rank - 2)
+    return dot_general(
+        a,
+        b,
+        lhs_batching_dimensions=batch,
+        rhs_batching_dimensions=batch,
+        lhs_contracting_dimensions=[a.rank - 1],
+        rhs_contracting_dimensions=[a.rank - 2],
+    )
+
+
+def _rows(x: Value, start: Value, count: Size) -> Value:
+    return dynamic_slice_axis(x, x.rank - 2, start, count)
+
+
+def _columns(x: Value, start: Value, count: Size) -> Value:
+    return dynamic_slice_axis(x, x.rank - 1, start, count)
+
+
+def _row_and_column(x: Value) -> tuple[Value, Value]:
+    row, column = (iota(shape=x.shape, dtype=dtypes.int64, iota_dimension=x.rank + axis) for axis in (-2, -1))
+    return row, column
+
+
+def _resized(x: Value, rows: Size, columns: Size) -> Value:
+    none, extra = [0] * x.rank, [0] * (x.rank - 2) + [rows - x.shape[-2], columns - x.shape[-1]]
+    return pad(x, constant(0, x.dtype), edge_padding_low=none, edge_padding_high=extra, interior_padding=none)
+
+
+def _blocks(order: Size) -> tuple[Size, Size]:
+    """How many blocks, and how many rows in each. There is always a row, so that slices of one fit."""
+    if not isinstance(order, int):
+        return sizes.maximum(sizes.ceildiv(order, _BLOCK), 1), sizes.minimum(sizes.maximum(order, 1), _BLOCK)
+    count = max(1, -(-order // _BLOCK))
+    return count, max(1, -(-order // count))
+
+
+def _fill_rows(like: Value, count: Size, height: Size, find: Callable[[Value, Value], Value]) -> Value:
+    """Zeros, filled from the top with `find(start, rows so far)`, `height` rows at a time."""
+    zeros = full_like(like, 0)
+    if count == 1:
+        return find(constant(0, dtypes.int64), zeros)
+
+    def step(i: Value, found: Value) -> Value:
+        return dynamic_update_axis(found, find(i * height, found), like.rank - 2, i * height)
+
+    return counted_loop(count, step, [zeros])[0]
+
+
+@decomposes(cholesky)
+def _factor(a: Value, *, lower: bool) -> Value:
+    order, (count, height) = a.shape[-1], _blocks(a.shape[-1])
+    upper = _resized(cast(_transposed(a) if lower else a, working_dtype(a.dtype)), count * height, count * height)
+
+    def unexplained(given: Value, found: Value, column: Value) -> Value:
+        return given - _product(conj(_transposed(_columns(found, column, given.shape[-2]))), found)
+
+    def block(start: Value, above: Value) -> Value:
+        panel = _rows(upper, start, height)
+        panel = panel if count == 1 else unexplained(panel, above, start)
+
+        def row(i: Value, found: Value) -> Value:
+            rest, column = unexplained(_rows(panel, i, 1), found, start + i), _row_and_column(_rows(panel, i, 1))[1]
+            pivot = real(_columns(rest, start + i, 1))
+            root = broadcast_to(sqrt(select(pivot > 0, pivot, np.nan)), rest.shape)
+            scaled = complex_(real(rest) / root, imag(rest) / root) if a.dtype.kind == "c" else rest / root
+            return select(column > start + i, scaled, select(equal(column, start + i), cast(root, rest.dtype), 0))
+
+        return _fill_rows(panel, height, 1, row)
+
+    found = _resized(_fill_rows(upper, count, height, block), order, order)
+    failed = reduce_with(or_, not_equal(real(found), real(found)), [a.rank - 2, a.rank - 1])
+    failed = broadcast_in_dim(failed, shape=a.shape, broadcast_dimensions=range(a.rank - 2))
+    nan = complex(np.nan, np.nan) if a.dtype.kind == "c" else np.nan
+    found = cast(select(less_equal(*_row_and_column(found)), select(failed, nan, found), 0), a.dtype)
+    return _transposed(found) if lower else found
+
+
+@decomposes(triangular_solve)
+def _substitute(a: Value, b: Value, *, left_side: bool, lower: bool, unit_diagonal: bool, transpose_a: str) -> Value:
+    dtype, order, (count, height) = a.dtype, a.shape[-1], _blocks(a.shape[-1])
+    a, b = (cast(x, working_dtype(dtype)) for x in (a, b if left_side else _transposed(b)))
+    a = conj(a) if transpose_a == "ADJOINT" else a
+    if (transpose_a != "NO_TRANSPOSE") == left_side:
+        a, lower = _transposed(a), not lower
+    flipped = [] if lower else [a.rank - 2, a.rank - 1]
+    a = _resized(reverse(a, dimensions=flipped), count * height, count * height)
+    b = _resized(reverse(b, dimensions=flipped[:1]), count * height, b.shape[-1])
+    below = select(greater(*_row_and_column(a)), a, 0)
+
+    def block(start: Value, above: Value) -> Value:
+        panel = _rows(b, start, height)
+        panel = panel if count == 1 else panel - _product(_rows(below, start, height), above)
+        corner = _columns(_rows(below, start, height), start, height)
+
+        def row(i: Value, found: Value) -> Value:
+            rest = _rows(panel, i, 1) - _product(_rows(corner, i, 1), found)
+            return (
+                rest
+                if unit_diagonal
+                else rest / broadcast_to(_columns(_rows(a, start + i, 1), start + i, 1), rest.shape)
+            )
+
+        return _fill_rows(panel, height, 1, row)
+
+    x = reverse(_resized(_fill_rows(b, count, height, block), order, b.shape[-1]), dimensions=flipped[:1])
+    return cast(x if left_side else _transposed(x), dtype)

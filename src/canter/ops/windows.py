@@ -1,4 +1,4 @@
-"""Sliding windows: `reduce_window` and `select_and_scatter`, and the geometry that they share with convolution."""
+"""Sliding windows: `reduce_window`, and the geometry that it shares with convolution."""
 
 from __future__ import annotations
 
@@ -9,17 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from canter import dtypes
 from canter.errors import ShapeError
-from canter.ops.constraints import require, same_dtype, same_shape, same_types, size_at_most, takes
+from canter.ops.constraints import require, size_at_most
 from canter.ops.definition import define, evaluates
 from canter.ops.elementwise import add, widen
 from canter.ops.evaluator import Region
 from canter.ops.reductions import (
     UFUNCS,
     check_reduction,
-    combine_at,
-    combined_types,
     combiner_kind,
     identity,
     reduce_arrays,
@@ -78,23 +75,23 @@ def padded_windows(
     return view[(*[slice(None, None, step) for step in strides + dilations], ...)]
 
 
-def _check_window(window_dimensions: Shape) -> None:
+def check_window(window_dimensions: Shape) -> None:
     for size in window_dimensions:
         if isinstance(size, int):  # a scan along a symbolic size has an empty window when there is nothing to scan
             require(size > 0, f"window_dimensions must be positive, but holds {size}", ShapeError)
         size_at_most(0, size, "window_dimensions must be positive, but holds ", size)
 
 
-_ONES, _NO_PADDING = one_each("window_dimensions", 1), one_each("window_dimensions", (0, 0))
+UNIT_STEPS, NO_PADDING = one_each("window_dimensions", 1), one_each("window_dimensions", (0, 0))
 
 
 @define(
     "reduce_window",
     Trait.VARIADIC,
-    window_strides=_ONES,
-    base_dilations=_ONES,
-    window_dilations=_ONES,
-    padding=_NO_PADDING,
+    window_strides=UNIT_STEPS,
+    base_dilations=UNIT_STEPS,
+    window_dilations=UNIT_STEPS,
+    padding=NO_PADDING,
 )
 def reduce_window(
     *operands: TensorType,
@@ -116,7 +113,7 @@ def reduce_window(
         window_dilations=window_dilations,
     )
     if 0 not in shape:
-        _check_window(window_dimensions)
+        check_window(window_dimensions)
     return [result.with_shape(shape) for result in results]
 
 
@@ -148,44 +145,3 @@ def _reduce_window(*operands: np.ndarray, body: Region, **geometry: Any) -> list
         parts = (widen(views[0][(..., *offset)]) for offset in np.ndindex(window))
         return [functools.reduce(UFUNCS[kind], parts, widen(initial[0]))]
     return reduce_arrays(*views, *initial, dimensions=tuple(range(rank, 2 * rank)), body=body)
-
-
-@define("select_and_scatter", window_strides=_ONES, padding=_NO_PADDING)
-def select_and_scatter(
-    x: TensorType,
-    source: TensorType,
-    init_value: TensorType,
-    *,
-    window_dimensions: Shape,
-    window_strides: Shape,
-    padding: Padding,
-    select: Block,
-    scatter: Block,
-) -> TensorType:
-    """Picks one element of each window with `select`, and combines the window's `source` into its place."""
-    same_dtype(x, source, init_value)
-    scalar = x.with_shape(())
-    same_types([init_value], [init_value.with_shape(())], "the initial value and a scalar")
-    counts = window_counts(x.shape, window_dimensions, padding, window_strides=window_strides)
-    _check_window(window_dimensions)
-    same_shape(source.shape, counts, "the source and the grid of windows")
-    takes(select, [scalar, scalar], "select")
-    same_types(select.result_types, [TensorType((), dtypes.bool_)], "the results of select and a boolean scalar")
-    return combined_types([source], scatter)[0].with_shape(x.shape)
-
-
-@evaluates(select_and_scatter)
-def _select_and_scatter(
-    x: np.ndarray, source: np.ndarray, init_value: np.ndarray, *, select: Region, scatter: Region, **geometry: Any
-) -> np.ndarray:
-    window, ones = geometry["window_dimensions"], (1,) * x.ndim
-    steps = (window, geometry["padding"], geometry["window_strides"], ones, ones)
-    values = padded_windows(x, np.zeros((), x.dtype), *steps)
-    places = padded_windows(np.arange(x.size).reshape(x.shape), -1, *steps)
-    best, chosen = np.zeros(source.shape, x.dtype), np.full(source.shape, -1)
-    for offset in np.ndindex(window):
-        value, place = values[(..., *offset)], places[(..., *offset)]
-        better = (place >= 0) & ((chosen < 0) | ~select.elementwise(best, value)[0])
-        best, chosen = np.where(better, value, best), np.where(better, place, chosen)
-    start = np.full(x.size, init_value[()], x.dtype)
-    return combine_at([start], chosen[chosen >= 0], [source[chosen >= 0]], scatter)[0].reshape(x.shape)
