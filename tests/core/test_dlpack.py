@@ -82,10 +82,14 @@ def test_layouts_keep_their_values(layout):
 @pytest.mark.parametrize("name", ["bool", "int8", "bfloat16", "float8_e4m3fn", "float8_e5m2", "float32", "complex64"])
 def test_memory_is_shared_with_jax(name):
     data = sample(dtypes.info(name), (4, 5))
-    theirs = jnp.asarray(data).copy()  # aligned as JAX needs, if it is to share
+    theirs = jnp.asarray(data)
     ours = ct.from_dlpack(theirs)
     assert (ours.dtype, np.asarray(ours).tobytes()) == (data.dtype, data.tobytes())
-    assert address(ours) == theirs.unsafe_buffer_pointer() == jnp.from_dlpack(ours).unsafe_buffer_pointer()
+    assert address(ours) == theirs.unsafe_buffer_pointer()
+    room = np.zeros(256, np.uint8)
+    aligned = room[-address(room) % 64 :][: data.nbytes].view(data.dtype)  # JAX copies anything else
+    shared = jnp.from_dlpack(Array(aligned))
+    assert (shared.dtype, shared.unsafe_buffer_pointer()) == (data.dtype, address(aligned))
 
 
 def test_numpy_sees_shared_memory_as_read_only():
