@@ -179,7 +179,9 @@ def scan(
         count, rows = len(leaves), [*arrays[len(leaves) :]]
         trips = _common_length(rows, length)
         body, state, outputs = _trace_loop("scan", step, arrays[:count], layout, rows)
-        results = ops.scan(*builtins.map(as_value, state + rows), body=body, carries=count, length=trips, reverse=bool(reverse))
+        results = ops.scan(
+            *builtins.map(as_value, state + rows), body=body, carries=count, length=trips, reverse=bool(reverse)
+        )
         final = traced(results[:count], [x.weak for x in state])
         return layout.unflatten(final), outputs.unflatten(traced(results[count:]))
 

@@ -1,0 +1,156 @@
+"""Convolutions, and the named kinds of padding that they share with pooling."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from canter import ops
+from canter.core.array import Array
+from canter.core.dimension import as_shape, as_size
+from canter.core.tracing import as_array, bind
+from canter.errors import InvalidValueError
+from canter.lax.contraction import product_options
+from canter.lax.operands import same_dtype
+from canter.ops.windows import Padding
+from canter.program import Shape, Size, caller, sizes
+
+
+class ConvDimensionNumbers(NamedTuple):
+    """Each operand's axes: (batch, feature, *spatial), and for the kernel (output feature, input feature, *spatial)."""
+
+    lhs_spec: Sequence[int]
+    rhs_spec: Sequence[int]
+    out_spec: Sequence[int]
+
+
+def conv_dimension_numbers(lhs_shape: Any, rhs_shape: Any, dimension_numbers: Any) -> ConvDimensionNumbers:
+    """The axes that layouts such as `("NHWC", "HWIO", "NHWC")` name. None means `("NCHW", "OIHW", "NCHW")`."""
+    if dimension_numbers is None:
+        return ConvDimensionNumbers(*[tuple(range(len(lhs_shape)))] * 3)
+    if not isinstance(dimension_numbers[0], str):
+        return ConvDimensionNumbers(*dimension_numbers)
+    space = "".join(letter for letter in dimension_numbers[1] if letter not in "OI")
+    orders = ["NC" + space, "OI" + space, "NC" + space]
+    if [sorted(layout) for layout in dimension_numbers] != [sorted(set(order)) for order in orders]:
+        message = f"{dimension_numbers} are not the layouts of a convolution, such as ('NHWC', 'HWIO', 'NHWC')"
+        raise InvalidValueError(message, location=caller())
+    return ConvDimensionNumbers(*[tuple(map(layout.index, order)) for layout, order in zip(dimension_numbers, orders)])
+
+
+def _span(window: Size, dilation: Size) -> Size:
+    return (window - 1) * dilation + 1
+
+
+def _named(padding: str) -> str:
+    if padding.upper() not in ("VALID", "SAME", "SAME_LOWER"):
+        raise InvalidValueError(f"padding must be VALID, SAME, SAME_LOWER or pairs, not {padding!r}", location=caller())
+    return padding.upper()
+
+
+def padding_pairs(padding: Any, shape: Shape, window: Shape, strides: Shape, dilations: Shape) -> Padding:
+    if not isinstance(padding, str):
+        return tuple((as_size(low), as_size(high)) for low, high in padding)
+    if (name := _named(padding)) == "VALID":
+        return ((0, 0),) * len(window)
+    totals = [
+        sizes.maximum((sizes.ceildiv(size, stride) - 1) * stride + span - size, 0)
+        for size, span, stride in zip(shape, map(_span, window, dilations), strides)
+    ]
+    return tuple((n // 2, n - n // 2) if name == "SAME" else (n - n // 2, n // 2) for n in totals)
+
+
+def padtype_to_pads(in_shape: Any, window_shape: Any, window_strides: Any, padding: str) -> list[tuple[Any, Any]]:
+    """The (low, high) pairs that "VALID", "SAME" or "SAME_LOWER" stands for."""
+    window = as_shape(window_shape)
+    return [*padding_pairs(padding, as_shape(in_shape), window, as_shape(window_strides), (1,) * len(window))]
+
+
+def conv_general_dilated(
+    lhs: Any,
+    rhs: Any,
+    window_strides: Any,
+    padding: Any,
+    lhs_dilation: Any = None,
+    rhs_dilation: Any = None,
+    dimension_numbers: Any = None,
+    feature_group_count: int = 1,
+    batch_group_count: int = 1,
+    precision: Any = None,
+    preferred_element_type: Any = None,
+) -> Array:
+    """The kernel `rhs` slid over `lhs`, with strides, padding, dilation of either, and groups."""
+    x, kernel = same_dtype(lhs, rhs)
+    axes = conv_dimension_numbers(x.sizes, kernel.sizes, dimension_numbers)
+    strides, gaps, dilations = (
+        (1,) * (x.ndim - 2) if each is None else as_shape(each) for each in (window_strides, lhs_dilation, rhs_dilation)
+    )
+    if isinstance(padding, str) and any(gap != 1 for gap in gaps):
+        hint = "Give (low, high) pairs, or use conv_transpose."
+        raise InvalidValueError("named padding cannot be used with lhs_dilation", location=caller(), hint=hint)
+    space, window = (tuple(a.sizes[i] for i in spec[2:] if i < a.ndim) for a, spec in zip((x, kernel), axes))
+    return bind(
+        ops.convolution,
+        x,
+        kernel,
+        window_strides=strides,
+        padding=padding_pairs(padding, space, window, strides, dilations),
+        lhs_dilation=gaps,
+        rhs_dilation=dilations,
+        feature_group_count=as_size(feature_group_count),
+        batch_group_count=as_size(batch_group_count),
+        **ops.convolution_layout(*axes),
+        **product_options(precision, preferred_element_type),
+    )
+
+
+def conv(lhs: Any, rhs: Any, window_strides: Any, padding: Any, precision: Any = None, **options: Any) -> Array:
+    """`conv_general_dilated` in the layouts NCHW and OIHW, without dilation."""
+    return conv_general_dilated(lhs, rhs, window_strides, padding, precision=precision, **options)
+
+
+def conv_with_general_padding(
+    lhs: Any, rhs: Any, window_strides: Any, padding: Any, lhs_dilation: Any, rhs_dilation: Any, **options: Any
+) -> Array:
+    """`conv_general_dilated` in the layouts NCHW and OIHW."""
+    return conv_general_dilated(lhs, rhs, window_strides, padding, lhs_dilation, rhs_dilation, **options)
+
+
+def conv_transpose(
+    lhs: Any,
+    rhs: Any,
+    strides: Any,
+    padding: Any,
+    rhs_dilation: Any = None,
+    dimension_numbers: Any = None,
+    transpose_kernel: bool = False,
+    precision: Any = None,
+    preferred_element_type: Any = None,
+) -> Array:
+    """A convolution with fractional strides, by default in the layouts NHWC and HWIO.
+
+    With `transpose_kernel`, it is the gradient of the convolution that has this kernel.
+    """
+    kernel, rank = as_array(rhs), as_array(lhs).ndim
+    if dimension_numbers is None:
+        data = (0, rank - 1, *range(1, rank - 1))
+        dimension_numbers = data, (rank - 1, rank - 2, *range(rank - 2)), data
+    input, (outputs, inputs, *space), output = conv_dimension_numbers(range(rank), kernel.sizes, dimension_numbers)
+
+    def pair(window: Size, dilation: Size, stride: Any) -> tuple[Size, Size]:
+        span = _span(window, dilation)
+        if _named(padding) == "VALID":
+            return span - 1, stride - 1 + sizes.maximum(span - stride, 0)
+        total = span + stride - 2
+        low = span - 1 if stride > span - 1 else sizes.ceildiv(total, 2)
+        return low, total - low
+
+    if isinstance(padding, str):
+        dilations = (1,) * len(space) if rhs_dilation is None else as_shape(rhs_dilation)
+        padding = [*map(pair, [kernel.sizes[axis] for axis in space], dilations, strides)]
+    if transpose_kernel:
+        kernel, outputs, inputs = bind(ops.reverse, kernel, dimensions=space), inputs, outputs
+    axes = input, (outputs, inputs, *space), output
+    return conv_general_dilated(
+        lhs, kernel, None, padding, strides, rhs_dilation, axes, 1, 1, precision, preferred_element_type
+    )
