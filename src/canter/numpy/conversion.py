@@ -1,0 +1,215 @@
+"""Turning what users pass into arrays, and converting and promoting their types."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from canter import dtypes, ops
+from canter.core import Array, Dimension, Tracer, as_array, host_array, wrap
+from canter.dtypes import BOOL, COMPLEX, FLOAT, INEXACT, INTEGER, DType
+from canter.errors import ArgumentError, DTypeError, InvalidValueError, OutOfMemoryError, ShapeError
+from canter.numpy.dispatch import is_plain, quietly, run
+from canter.program import Poly, Value, caller
+
+ArrayLike = Any
+SCALARS = {bool: BOOL, int: INTEGER, float: FLOAT, complex: COMPLEX}
+_SEQUENCES = (list, tuple, range)
+_DEEPEST = 64  # NumPy's limit on rank
+_ALIGNMENT = 64  # a cache line, so that no vector load straddles two
+_ALIGN_FROM = 4096  # bytes; below this, aligning takes longer than it saves
+
+
+def allocate(shape: tuple[Any, ...], dtype: DType) -> np.ndarray:
+    """Uninitialised memory, aligned if it is large."""
+    size = math.prod(shape) * dtype.itemsize
+    try:
+        if size < _ALIGN_FROM or dtype.hasobject:
+            return np.empty(shape, dtype)
+        raw = np.empty(size + _ALIGNMENT, np.uint8)
+    except (MemoryError, ValueError) as error:
+        raise OutOfMemoryError(f"cannot allocate an array of shape {shape}: {error}", location=caller()) from None
+    start = -raw.ctypes.data % _ALIGNMENT
+    return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def private_copy(data: np.ndarray, weak: bool = False) -> Array:
+    """An array with its own row-major copy of the data."""
+    memory = allocate(data.shape, data.dtype)
+    memory[...] = data
+    return wrap(memory, weak)
+
+
+def operand(x: ArrayLike) -> Any:
+    """An array, unless it is a Python number or a size: those have yet to learn their type from the other operands."""
+    if isinstance(x, Array | Dimension) or type(x) in SCALARS:
+        return x
+    return Dimension(x) if isinstance(x, Poly) else asarray(x)
+
+
+def type_of(x: Any) -> tuple[DType, bool]:
+    """An operand's dtype, and whether it is weak."""
+    if type(x) in SCALARS or isinstance(x, Dimension | Poly):
+        return dtypes.default(type(x) if type(x) in SCALARS else int), type(x) is not bool
+    return dtypes.info(x.dtype).numpy, getattr(x, "weak", False)
+
+
+def inexact_dtype(dtype: DType) -> DType:
+    """The floating type that stands in for an integer or boolean one."""
+    return dtype if dtypes.is_a(dtype, INEXACT) else dtypes.float64 if dtype.itemsize == 8 else dtypes.float32
+
+
+def number_data(x: Any, dtype: DType) -> np.ndarray:
+    """A Python number in the type that it was promoted to. Integers of the default width wrap, as in JAX."""
+    try:
+        return np.array(x, dtype)
+    except (OverflowError, TypeError):
+        if type(x) is int and dtypes.is_a(dtype, INEXACT) and x.bit_length() < 1024:
+            return np.array(float(x), dtype)
+        return as_array(x, dtypes.default(int) if x.bit_length() < 32 else dtype)._data.astype(dtype)
+
+
+def convert(x: Any, dtype: DType, weak: bool = False) -> Array:
+    """An operand as an array of this type."""
+    if isinstance(x, Array):
+        return x if x.dtype == dtype and x.weak == weak else run(ops.cast, (x,), dtype, weak=weak)
+    if isinstance(x, Dimension):
+        return run(ops.constant, (), x.size, dtype, weak=weak)
+    if type(x) in (bool, int) or dtypes.is_a(dtype, COMPLEX | SCALARS[type(x)]):
+        return wrap(quietly(number_data)(x, dtype), weak)
+    return convert(Array(np.array(x)), dtype, weak)
+
+
+def promote(*operands: ArrayLike, inexact: bool = False) -> list[Array]:
+    """The operands as arrays of their common type, which is made floating if `inexact` is set."""
+    given = [operand(x) for x in operands]
+    if not given:
+        raise InvalidValueError("at least one array is needed", location=caller())
+    dtype, weak = dtypes.promote(*{type_of(x): None for x in given})
+    dtype = inexact_dtype(dtype) if inexact else dtype
+    return [convert(x, dtype, weak) for x in given]
+
+
+def as_inexact(x: ArrayLike) -> Array:
+    return promote(x, inexact=True)[0]
+
+
+def as_integers(x: ArrayLike, what: str) -> Array:
+    """An array that must hold integers. An empty list counts as one."""
+    result = asarray(x, int if isinstance(x, _SEQUENCES) and not len(x) else None)
+    if not dtypes.is_a(result.dtype, INTEGER):
+        raise DTypeError(f"{what} must be integers, not {dtypes.name(result.dtype)}", location=caller())
+    return result
+
+
+def _stack(*values: Value) -> Value:
+    return ops.concatenate(*[ops.expand(x, 0) for x in values], dimension=0)
+
+
+def _survey(items: Any, found: dict[Any, Any], depth: int = 0) -> Any:
+    """Nested sequences with every leaf an operand. `found` gets one leaf of each class and type."""
+    if depth == _DEEPEST:
+        raise ShapeError(f"sequences may be nested {_DEEPEST} deep at most", location=caller())
+    if not isinstance(items, _SEQUENCES):
+        leaf = items if isinstance(items, np.ndarray | np.generic) else operand(items)
+        found[type(leaf), type_of(leaf)] = leaf
+        return leaf
+    if (classes := set(map(type, items))) <= SCALARS.keys():
+        found.update({each: each() for each in classes})
+        return items
+    return [_survey(item, found, depth + 1) for item in items]
+
+
+def _on_host(items: Any) -> Any:
+    return [*map(_on_host, items)] if type(items) is list else items._data if isinstance(items, Array) else items
+
+
+def _from_sequence(sequence: Any, dtype: DType | None) -> Array:
+    def stacked(items: Any) -> Array:
+        is_nested = isinstance(items, _SEQUENCES) and len(items)
+        return run(_stack, [*map(stacked, items)]) if is_nested else asarray(items, dtype)
+
+    found: dict[Any, Any] = {}
+    items, leaves = _survey(sequence, found), found.values()
+    common = dtypes.promote(*map(type_of, leaves))[0] if found else dtypes.default(float)
+    dtype = common if dtype is None else dtype
+    if any(isinstance(leaf, Tracer | Dimension) for leaf in leaves):
+        return stacked(items)
+    is_python = all(type(leaf) in SCALARS for leaf in leaves)
+    is_direct = dtypes.is_a(dtype, INTEGER) == dtypes.is_a(common, INTEGER) and dtype.isbuiltin == 1
+    exact = dtype if is_direct and common.kind != "c" else None if is_python else common
+    try:
+        data = quietly(np.array)(items if is_python else _on_host(items), exact)
+    except OverflowError as error:
+        raise InvalidValueError(str(error), location=caller(), hint="Give a wider dtype.") from None
+    except ValueError:
+        raise ShapeError("the nested sequences do not all have the same shape", location=caller()) from None
+    return convert(private_copy(data.astype(float) if data.dtype.hasobject else data), dtype)
+
+
+def _from_object(x: Any) -> Array:
+    if isinstance(x, np.ndarray | np.generic) or (hasattr(x, "__dlpack__") and not hasattr(x, "__array__")):
+        return private_copy(host_array(x))
+    for base in SCALARS:
+        if isinstance(x, base):  # such as a member of an IntEnum
+            return as_array(base(x))
+    if (data := np.asarray(x)).dtype.kind in "OSU":
+        raise ArgumentError(f"expected an array or a number, not {type(x).__name__}", location=caller())
+    return private_copy(host_array(data))
+
+
+def asarray(
+    a: ArrayLike, dtype: Any = None, order: str | None = None, *, copy: bool | None = None, device: Any = None
+) -> Array:
+    """An array from an array, a number, nested sequences or a buffer. Data from outside canter is copied."""
+    if dtype is None and device is None and not copy and isinstance(a, Array):
+        return a
+    dtype = None if dtype is None else dtypes.canonical(dtype)
+    if copy is False and not (isinstance(a, Array) and (dtype is None or dtype == a.dtype)):
+        raise InvalidValueError("copy=False was given, but this conversion needs a copy", location=caller())
+    if isinstance(a, Array):
+        result = private_copy(a._data, a.weak) if copy and is_plain(a) else a
+    elif isinstance(a, _SEQUENCES):
+        result = _from_sequence(a, dtype)
+    elif type(a) is int and (dtype is None or dtypes.is_a(dtype, INTEGER)):
+        result = as_array(a, dtype)
+    elif type(a) in SCALARS or isinstance(a, Dimension | Poly):
+        result = convert(operand(a), *(type_of(a) if dtype is None else (dtype, False)))
+    else:
+        result = _from_object(a)
+    return placed(result if dtype is None else convert(result, dtype), device)
+
+
+def placed(x: Array, device: Any) -> Array:
+    """The array on a device, if one is named."""
+    if device is None:
+        return x
+    from canter import device_put
+
+    return device_put(x, device)
+
+
+def array(
+    object: ArrayLike,
+    dtype: Any = None,
+    copy: bool | None = True,
+    order: str | None = "K",
+    ndmin: int = 0,
+    *,
+    device: Any = None,
+) -> Array:
+    """Like `asarray`, but it copies by default, and adds leading dimensions up to `ndmin`."""
+    x = asarray(object, dtype, copy=copy, device=device)
+    return x if x.ndim >= ndmin else x[(None,) * (ndmin - x.ndim)]
+
+
+def astype(x: ArrayLike, dtype: Any, /, *, copy: bool = False, device: Any = None) -> Array:
+    """Convert to another type. Floats become integers by truncating and saturating; `None` is the default float."""
+    return asarray(x, float if dtype is None else dtype, copy=copy or None, device=device)
+
+
+def copy(a: ArrayLike, order: str | None = None) -> Array:
+    """An array with its own memory, which survives if the original is donated."""
+    return asarray(a, copy=True)

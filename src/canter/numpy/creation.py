@@ -1,0 +1,194 @@
+"""Arrays made from shapes and ranges."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from canter import dtypes, ops
+from canter.core import Array, Dimension, Tracer, as_shape, as_size, is_tracing
+from canter.dtypes import INTEGER, DType
+from canter.errors import ShapeError
+from canter.numpy.arithmetic import ceil, floor, maximum, power, sign
+from canter.numpy.axes import one_axis, one_of, replaced, require
+from canter.numpy.conversion import (
+    ArrayLike,
+    allocate,
+    asarray,
+    convert,
+    operand,
+    placed,
+    private_copy,
+    promote,
+    type_of,
+)
+from canter.numpy.dispatch import is_plain, run, size_from
+from canter.numpy.logic import either, equal
+from canter.numpy.shapes import broadcast_arrays, broadcast_to, expand_dims, moveaxis, reshape
+from canter.numpy.transcendental import log10
+from canter.program import Shape, Size, Value, sizes
+
+
+def full(shape: Any, fill_value: ArrayLike, dtype: Any = None, *, device: Any = None) -> Array:
+    """An array filled with a number, or with an array that broadcasts to the shape."""
+    fill, wanted = asarray(fill_value, dtype), as_shape(shape)
+    if is_tracing() or not is_plain(fill):
+        return placed(broadcast_to(fill, wanted), device)
+    require(min(wanted, default=0) >= 0, f"a size cannot be negative, but the shape is {wanted}", ShapeError)
+    memory = allocate(wanted, fill.dtype)
+    memory[...] = (broadcast_to(fill, wanted) if fill.ndim else fill)._data
+    return placed(type(fill)(memory), device)
+
+
+def zeros(shape: Any, dtype: Any = None, *, device: Any = None) -> Array:
+    """An array of zeros, by default floats."""
+    return full(shape, False, float if dtype is None else dtype, device=device)
+
+
+def ones(shape: Any, dtype: Any = None, *, device: Any = None) -> Array:
+    """An array of ones, by default floats."""
+    return full(shape, True, float if dtype is None else dtype, device=device)
+
+
+def empty(shape: Any, dtype: Any = None, *, device: Any = None) -> Array:
+    """The same as `zeros`: an immutable array cannot be filled in later."""
+    return zeros(shape, dtype, device=device)
+
+
+def full_like(
+    a: ArrayLike, fill_value: ArrayLike, dtype: Any = None, shape: Any = None, *, device: Any = None
+) -> Array:
+    """`full`, with the shape and type of `a` unless they are given."""
+    like = a if hasattr(a, "shape") and hasattr(a, "dtype") else asarray(a)
+    fill = convert(operand(fill_value), *type_of(like)) if dtype is None else asarray(fill_value, dtype)
+    return full(like.shape if shape is None else shape, fill, device=device)
+
+
+def zeros_like(a: ArrayLike, dtype: Any = None, shape: Any = None, *, device: Any = None) -> Array:
+    """Zeros with the shape and type of `a`."""
+    return full_like(a, False, dtype, shape, device=device)
+
+
+def ones_like(a: ArrayLike, dtype: Any = None, shape: Any = None, *, device: Any = None) -> Array:
+    """Ones with the shape and type of `a`."""
+    return full_like(a, True, dtype, shape, device=device)
+
+
+def empty_like(prototype: ArrayLike, dtype: Any = None, shape: Any = None, *, device: Any = None) -> Array:
+    """The same as `zeros_like`."""
+    return zeros_like(prototype, dtype, shape, device=device)
+
+
+def _iota(shape: Shape, axis: int, dtype: DType) -> Value:
+    return ops.iota(shape=shape, dtype=dtype, iota_dimension=axis)
+
+
+def positions(shape: Sequence[Size], axis: int = 0, dtype: Any = int) -> Array:
+    """Each element's index along one axis."""
+    return run(_iota, (), tuple(shape), axis, dtypes.canonical(dtype))
+
+
+def positions_along(x: Array, axis: int, dtype: Any = int) -> Array:
+    """The indices along one of an array's axes, in a shape that broadcasts against it."""
+    return positions(replaced([1] * x.ndim, axis, x.sizes[axis]), axis, dtype)
+
+
+def arange(
+    start: ArrayLike, stop: ArrayLike = None, step: ArrayLike = None, dtype: Any = None, *, device: Any = None
+) -> Array:
+    """The numbers from `start` up to `stop`, in steps. The ends may be symbolic sizes or traced scalars."""
+    start, stop = (0, start) if stop is None else (start, stop)
+    ends = [operand(x) for x in (start, stop, 1 if step is None else step)]
+    require(all(getattr(x, "ndim", 0) == 0 for x in ends), "arange takes scalars", ShapeError)
+    common = dtypes.promote(*map(type_of, ends))[0]
+    dtype = common if dtype is None else dtypes.canonical(dtype)
+    first, last, stride = (x.item() if is_plain(x) else x for x in ends)
+    require(isinstance(stride, Tracer | Dimension) or stride != 0, "the step of arange cannot be zero")
+    count: Size
+    if all(isinstance(x, int | Dimension) for x in (first, last, stride)):
+        span, pace = as_size(last) - as_size(first), as_size(stride)
+        count = sizes.maximum(sizes.ceildiv(span, pace) if pace > 0 else sizes.ceildiv(-span, -pace), 0)
+        if isinstance(count, int) and count and isinstance(first, int) and dtypes.is_a(dtype, INTEGER):
+            asarray([first, first + (count - 1) * pace], dtype)  # raises if the numbers do not fit
+        is_wide = dtype.itemsize == 8 or not all(isinstance(x, Dimension) or abs(x) < 1 << 30 for x in (first, last))
+        common = dtypes.int64 if is_wide else dtypes.int32
+    elif any(isinstance(x, Tracer | Dimension) for x in (first, last, stride)):
+        first, last, stride = promote(first, last, stride)
+        steps = -((first - last) // stride) if dtypes.is_a(common, INTEGER) else ceil((last - first) / stride)
+        count = size_from(asarray(maximum(steps, 0), int))
+    else:
+        steps = (last - first) / stride
+        require(isinstance(steps, float) and math.isfinite(steps), "the ends of arange must be real and finite")
+        memory = allocate((max(math.ceil(steps), 0),), dtypes.float64)
+        memory[...] = first + np.arange(len(memory)) * stride
+        return asarray(Array(memory), dtype, device=device)
+    result = positions((count,), 0, common)
+    result = result if type(stride) is int and stride == 1 else result * stride
+    result = convert(result if type(first) is int and first == 0 else result + first, dtype)
+    return placed(private_copy(result._data) if is_plain(result) else result, device)
+
+
+def linspace(
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: Any = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: Any = None,
+    axis: int = 0,
+    *,
+    device: Any = None,
+) -> Any:
+    """`num` evenly spaced numbers from `start` to `stop`, and with `retstep` their spacing too."""
+    first, last = broadcast_arrays(*promote(start, stop, 0.0, inexact=True)[:2])
+    dtype = first.dtype if dtype is None else dtypes.canonical(dtype)
+    work = ops.working_dtype(dtype if dtypes.is_a(dtype, dtypes.INEXACT) else first.dtype)
+    work = dtypes.promote((work, False), (ops.working_dtype(first.dtype), first.weak))[0]
+    first, last = (broadcast_to(asarray(x, work), first.sizes) for x in (start, stop))
+    gaps = (count := as_size(num)) - bool(endpoint)
+    step = (last - first) / sizes.maximum(gaps, 1)
+    index = positions((count, *[1] * first.ndim))
+    result = first + convert(index, work) * step
+    if endpoint:
+        result = either(equal(index, sizes.maximum(gaps, 1)), last, result)
+    result = moveaxis(floor(result) if dtypes.is_a(dtype, INTEGER) else result, 0, one_axis(axis, result.ndim))
+    result = asarray(result, dtype, device=device)
+    return (result, either(asarray(gaps) > 0, step, np.nan)) if retstep else result
+
+
+def logspace(
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: Any = 50,
+    endpoint: bool = True,
+    base: ArrayLike = 10.0,
+    dtype: Any = None,
+    axis: int = 0,
+) -> Array:
+    """`base` raised to evenly spaced powers."""
+    first, last, base = broadcast_arrays(*promote(start, stop, base, inexact=True))
+    work = dtypes.float64 if dtype is not None and dtypes.canonical(dtype) == dtypes.float64 else None
+    return asarray(moveaxis(power(base, linspace(first, last, num, endpoint, dtype=work)), 0, axis), dtype)
+
+
+def geomspace(
+    start: ArrayLike, stop: ArrayLike, num: Any = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
+) -> Array:
+    """`num` numbers from `start` to `stop`, each a fixed multiple of the one before."""
+    first, last = broadcast_arrays(*promote(start, stop, inexact=True))
+    turn = sign(first)
+    result = turn * logspace(log10(first / turn), log10(last / turn), num, endpoint)
+    index = positions_along(result, 0)
+    result = either(equal(index, result.sizes[0] - 1), last, result) if endpoint else result
+    return asarray(moveaxis(either(equal(index, 0), first, result), 0, axis), dtype)
+
+
+def meshgrid(*xi: ArrayLike, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> list[Array]:
+    """Coordinate arrays of the grid that these vectors span. With "xy", the first two axes are exchanged."""
+    one_of("indexing", indexing, ("xy", "ij"))
+    axes = [1, 0, *range(2, len(xi))] if indexing == "xy" and len(xi) > 1 else range(len(xi))
+    grids = [expand_dims(reshape(x, -1), ops.free_axes(len(xi), [axis])) for x, axis in zip(xi, axes)]
+    return grids if sparse else broadcast_arrays(*grids)

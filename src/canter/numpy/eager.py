@@ -1,0 +1,137 @@
+"""Blocks of static shape as Python functions of NumPy arrays, with all checking and looking up done beforehand."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from canter import dtypes, ops
+from canter.ops.evaluator import Evaluation
+from canter.ops.reductions import UFUNCS
+from canter.program import Block, Op, OpKind, Value
+
+Step = Callable[..., Any]
+
+
+def _is_native(*values: Value) -> bool:
+    return all(value.dtype.isbuiltin == 1 and ops.working_dtype(value.dtype) == value.dtype for value in values)
+
+
+def _reduce(op: Op) -> Step | None:
+    kind, x, start = ops.combiner_kind(op["body"]), op.operands[0], ops.known(op.operands[1])
+    if kind is None or start is None or not _is_native(x):
+        return None
+    total = np.result_type(x.dtype, np.float64) if kind is ops.add and x.dtype.kind in "fc" else x.dtype
+    reduce, axes, initial = UFUNCS[kind].reduce, op["dimensions"], start[()]
+    return lambda x, _: reduce(x, axes, total, None, False, initial)
+
+
+def _matrix_product(op: Op) -> Step | None:
+    a, b = op.operands
+    batch = tuple(range(b.rank - 2))
+    axes = [op[f"{side}_{role}_dimensions"] for role in ("batching", "contracting") for side in ("lhs", "rhs")]
+    if axes != [batch, batch, (a.rank - 1,), (len(batch),)] or (batch and a.rank != b.rank):
+        return None
+    if not (_is_native(a) and a.dtype == b.dtype == op.result.dtype):
+        return None
+    if a.rank == b.rank or a.rank <= 2:
+        return np.matmul
+    rows: Any = a.shape[:-1]
+    return lambda a, b: (a.reshape(math.prod(rows), a.shape[-1]) @ b).reshape(op.result.shape)
+
+
+def _sort_values(op: Op) -> Step | None:
+    keys, (x, *others) = ops.sort_keys(op["comparator"]), op.operands
+    if others or not keys or keys[0].descending or keys[0].value.op or not _is_native(x):
+        return None
+
+    def sort(x: np.ndarray) -> np.ndarray:
+        # NumPy leaves the signs of zeros and NaNs unordered, and the total order does not.
+        is_tricky = x.dtype.kind == "f" and np.signbit(x[~(np.abs(x) > 0)]).any()
+        return Evaluation().apply(op, [x])[0] if is_tricky else np.sort(x, op["dimension"])
+
+    return sort
+
+
+def _take(op: Op) -> Step | None:
+    (x, indices), mapped = op.operands, op["start_index_map"]
+    if len(mapped) != 1 or op["collapsed_slice_dims"] != mapped or op["index_vector_dim"] != indices.rank:
+        return None
+    (axis,) = mapped
+    whole = op["slice_sizes"] == (*x.shape[:axis], 1, *x.shape[axis + 1 :])
+    in_place = op["offset_dims"] == (*range(axis), *range(axis + indices.rank, op.result.rank))
+    if not (whole and in_place and indices.dtype in (dtypes.int32, dtypes.int64)):
+        return None
+    return lambda x, indices: x.take(indices, axis, None, "clip")
+
+
+def _slice(op: Op) -> Step:
+    box = (*map(slice, op["start_indices"], op["limit_indices"], op["strides"]), ...)
+    return lambda x: x[box]
+
+
+# Ops whose common cases are one NumPy call, which the evaluator's general rule takes long to get to.
+_SHORTCUTS: dict[OpKind, Callable[[Op], Step | None]] = {
+    ops.reduce: _reduce,
+    ops.dot_general: _matrix_product,
+    ops.sort: _sort_values,
+    ops.gather: _take,
+    ops.slice: _slice,
+}
+
+
+def _step(op: Op) -> Step:
+    """A function that gives the op's result, or a list if it has several."""
+    if op.kind in _SHORTCUTS and (shortcut := _SHORTCUTS[op.kind](op)):
+        return shortcut
+    if op.kind.evaluate and not op.regions and not op.kind.is_variadic:
+        return functools.partial(op.kind.evaluate, **op.attributes) if op.attributes else op.kind.evaluate
+
+    def general(*inputs: np.ndarray) -> Any:
+        evaluation = Evaluation()
+        evaluation.values.update(zip(op.inputs, inputs))
+        results = evaluation.apply(op, inputs[: len(op.operands)])
+        return results[0] if len(results) == 1 else results
+
+    return general
+
+
+def as_function(block: Block) -> Callable[..., Sequence[np.ndarray]]:
+    """The block as a function that returns a list. The caller silences NumPy's floating-point warnings."""
+    constants = {op.result: ops.known(op.result) for op in block.ops if op.kind is ops.literal}
+    work = [op for op in block.ops if op.kind is not ops.literal]
+    if len(work) == 1 and len(block.results) == 1 and work[0].results == block.results:
+        only, given = work[0], len(block.parameters)
+        if tuple(only.inputs[:given]) == block.parameters and all(x in constants for x in only.inputs[given:]):
+            step, dtype, rest = _step(only), only.result.dtype, [constants[x] for x in only.inputs[given:]]
+            return lambda *arrays: [np.asarray(step(*arrays, *rest), dtype)]
+    last_use = {x: op for op in work for x in op.inputs if x not in block.results}
+    steps = [
+        (
+            _step(op),
+            op.inputs,
+            op.results,
+            {x for x in op.inputs if last_use.get(x) is op},
+            [x.dtype for x in op.results],
+        )
+        for op in work
+    ]
+
+    def function(*arrays: np.ndarray) -> list[Any]:
+        values = constants.copy()
+        values.update(zip(block.parameters, arrays))
+        for step, inputs, results, dead, types in steps:
+            returned = step(*[values[x] for x in inputs])
+            if len(results) == 1:
+                values[results[0]] = np.asarray(returned, types[0])
+            else:
+                values.update(zip(results, returned))
+            for x in dead:
+                del values[x]
+        return [values[x] for x in block.results]
+
+    return function

@@ -1,0 +1,178 @@
+"""Comparing, classifying and choosing, element by element."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from canter import dtypes, ops
+from canter.core import Array
+from canter.dtypes import COMPLEX, FLOAT, INEXACT, DType
+from canter.errors import DTypeError
+from canter.numpy.arithmetic import holds, imag, real
+from canter.numpy.axes import require
+from canter.numpy.conversion import ArrayLike, asarray, promote
+from canter.numpy.ufuncs import Formula, Ufunc, common, floating, formula, logical, ufunc
+from canter.program import Value
+
+
+def _comparison(name: str, symbol: str, compare: Formula) -> Ufunc:
+    def typing(*types: tuple[DType, bool]) -> tuple[tuple[DType, ...], bool]:
+        return common(*types)[0], False
+
+    return ufunc(name, f"`x {symbol} y`.", compare, typing, 2)
+
+
+equal = _comparison("equal", "==", ops.equal)
+not_equal = _comparison("not_equal", "!=", ops.not_equal)
+less = _comparison("less", "<", ops.less)
+less_equal = _comparison("less_equal", "<=", ops.less_equal)
+greater = _comparison("greater", ">", ops.greater)
+greater_equal = _comparison("greater_equal", ">=", ops.greater_equal)
+logical_and = ufunc("logical_and", "Whether both are nonzero.", ops.and_, logical, 2)
+logical_or = ufunc("logical_or", "Whether either is nonzero.", ops.or_, logical, 2)
+logical_xor = ufunc("logical_xor", "Whether just one is nonzero.", ops.xor, logical, 2)
+logical_not = ufunc("logical_not", "Whether each element is zero.", ops.not_, logical)
+
+
+def _everywhere(x: Value, truth: bool) -> Value:
+    return ops.full(x.shape, truth, dtypes.bool_)
+
+
+def _parts(x: Value) -> list[Value]:
+    return [ops.real(x), ops.imag(x)] if holds(x, COMPLEX) else [x]
+
+
+def _is_finite(x: Value) -> Value:
+    if not holds(x, INEXACT):
+        return _everywhere(x, True)
+    first, *rest = map(ops.is_finite, _parts(x))
+    return first & rest[0] if rest else first
+
+
+def _is_infinite(x: Value) -> Value:
+    if not holds(x, INEXACT):
+        return _everywhere(x, False)
+    first, *rest = (ops.equal(abs(part), np.inf) for part in _parts(x))
+    return first | rest[0] if rest else first
+
+
+def _is_exactly(x: Value, infinity: float) -> Value:
+    require(not holds(x, COMPLEX), "a complex infinity has no sign", DTypeError)
+    return ops.equal(x, infinity) if holds(x, FLOAT) else _everywhere(x, False)
+
+
+def has_sign_bit(x: Value) -> Value:
+    require(not holds(x, COMPLEX), "a complex number has no sign bit", DTypeError)
+    return ops.bitcast(x, np.dtype(f"i{x.dtype.itemsize}")) < 0 if holds(x, FLOAT) else x < 0
+
+
+isnan = ufunc("isnan", "Whether each element is NaN.", lambda x: ops.not_equal(x, x))
+isfinite = ufunc("isfinite", "Whether each element is neither infinite nor NaN.", _is_finite)
+
+
+@formula()
+def isinf(x: Value) -> Value:
+    """Whether each element is infinite."""
+    return _is_infinite(x)
+
+
+@formula()
+def isposinf(x: Value) -> Value:
+    """Whether each element is positive infinity."""
+    return _is_exactly(x, np.inf)
+
+
+@formula()
+def isneginf(x: Value) -> Value:
+    """Whether each element is negative infinity."""
+    return _is_exactly(x, -np.inf)
+
+
+@formula()
+def signbit(x: Value) -> Value:
+    """Whether the sign bit is set, as it is for -0."""
+    return has_sign_bit(x)
+
+
+def isreal(x: ArrayLike) -> Array:
+    """Whether each element's imaginary part is zero."""
+    return equal(imag(x), 0)
+
+
+def iscomplex(x: ArrayLike) -> Array:
+    """Whether each element's imaginary part is nonzero."""
+    return not_equal(imag(x), 0)
+
+
+@formula()
+def fmax(x: Value, y: Value) -> Value:
+    """The larger of each pair, ignoring NaN."""
+    return ops.select((x > y) | ops.not_equal(y, y), x, y)
+
+
+@formula()
+def fmin(x: Value, y: Value) -> Value:
+    """The smaller of each pair, ignoring NaN."""
+    return ops.select((x < y) | ops.not_equal(y, y), x, y)
+
+
+@formula(floating)
+def heaviside(x: Value, at_zero: Value) -> Value:
+    """The step function: 0 below zero, 1 above, and the second argument at zero."""
+    return ops.select(ops.equal(x, 0), at_zero, ops.maximum(ops.sign(x), 0))
+
+
+def _choosing(condition: Any, *types: tuple[DType, bool]) -> tuple[tuple[DType, ...], bool]:
+    targets, weak = common(*types)
+    return (dtypes.bool_, *targets), weak
+
+
+either = ufunc("where", "", ops.select, _choosing, 3)
+
+
+def select(condlist: Sequence[ArrayLike], choicelist: Sequence[ArrayLike], default: ArrayLike = 0) -> Array:
+    """For each element, the choice of the first condition that holds, or else the default."""
+    require(len(condlist) == len(choicelist) > 0, "select needs one choice for each condition, and at least one")
+    result, *choices = promote(default, *choicelist)
+    for condition, choice in reversed([*zip(condlist, choices)]):
+        result = either(condition, choice, result)
+    return result
+
+
+@formula(floating)
+def _is_close(a: Value, b: Value, rtol: Value, atol: Value) -> Value:
+    rtol, atol = _parts(rtol)[0], _parts(atol)[0]
+    return ops.equal(a, b) | (_is_finite(a) & _is_finite(b) & (abs(a - b) <= atol + rtol * abs(b)))
+
+
+def isclose(
+    a: ArrayLike, b: ArrayLike, rtol: ArrayLike = 1e-05, atol: ArrayLike = 1e-08, equal_nan: bool = False
+) -> Array:
+    """Whether `abs(a - b) <= atol + rtol * abs(b)`. An infinity is close to itself alone."""
+    a, b = promote(a, b, inexact=True)
+    work = ops.working_dtype(a.dtype)  # the tolerances would vanish in a narrow type
+    close = _is_close(asarray(a, work), asarray(b, work), rtol, atol)
+    return close | (isnan(a) & isnan(b)) if equal_nan else close
+
+
+make_complex = ufunc("complex", "", ops.complex_, floating, 2)
+
+
+def nan_to_num(
+    x: ArrayLike, copy: bool = True, nan: ArrayLike = 0.0, posinf: ArrayLike = None, neginf: ArrayLike = None
+) -> Array:
+    """Replace NaN and the infinities, by default with zero and the type's extremes."""
+    if holds(x := asarray(x), COMPLEX):
+        return make_complex(*[nan_to_num(part(x), copy, nan, posinf, neginf) for part in (real, imag)])
+    if not holds(x, FLOAT):
+        return x
+    largest = float(ml_dtypes.finfo(x.dtype).max)
+    fills = nan, largest if posinf is None else posinf, -largest if neginf is None else neginf
+    result = x
+    for test, fill in zip((isnan, isposinf, isneginf), fills):
+        result = either(test(x), asarray(fill, x.dtype), result)
+    return result

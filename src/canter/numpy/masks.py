@@ -1,0 +1,76 @@
+"""Finding nonzero elements. Inside compiled code, their number is a size that is defined at run time."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from canter import dtypes, ops
+from canter.core import Array, as_size
+from canter.errors import ArgumentError, ShapeError
+from canter.numpy.axes import require
+from canter.numpy.conversion import ArrayLike, asarray, convert
+from canter.numpy.creation import positions
+from canter.numpy.dispatch import is_plain, run, size_from
+from canter.numpy.joining import stack
+from canter.numpy.logic import either
+from canter.numpy.reductions import count_nonzero
+from canter.numpy.shapes import atleast_1d, ravel
+from canter.program import Size, Value, caller, sizes
+
+
+def _true_places(mask: Value, count: Size, dtype: dtypes.DType) -> Value:
+    rank = ops.cumulative(ops.add, ops.cast(mask, dtype), 0)
+    places = ops.iota(shape=mask.shape, dtype=dtype, iota_dimension=0)
+    # The scatter drops the false elements, and the true ones that do not fit.
+    return ops.put_along_axis(ops.full((count,), 0, dtype), ops.select(mask, rank - 1, -1), places, 0)
+
+
+def flatnonzero(a: ArrayLike, *, size: Any = None, fill_value: ArrayLike = None) -> Array:
+    """The indices of the nonzero elements of the flattened array. See `nonzero` for `size`."""
+    x, dtype = asarray(a), dtypes.default(int)
+    if size is None and is_plain(x):
+        return Array(np.flatnonzero(x._data).astype(dtype))
+    mask = ravel(asarray(x, bool))
+    found = count_nonzero(mask)
+    places = run(_true_places, (mask,), size_from(found, mask.sizes[0]) if size is None else as_size(size), dtype)
+    if size is None or fill_value is None:
+        return places
+    return either(positions(places.sizes) < found, places, asarray(fill_value, dtype))
+
+
+def nonzero(a: ArrayLike, *, size: Any = None, fill_value: ArrayLike = None) -> tuple[Array, ...]:
+    """The indices of the nonzero elements, one array for each axis.
+
+    With `size`, the result is cut or padded with `fill_value` to that length, which `vmap` and XLA need.
+    """
+    require((x := asarray(a)).ndim, "nonzero needs an array of rank 1 or more", ShapeError)
+    flat, places = flatnonzero(x, size=size), list[Array]()
+    for length in x.sizes[:0:-1]:
+        places.insert(0, flat % sizes.maximum(length, 1))
+        flat = flat // sizes.maximum(length, 1)
+    places.insert(0, flat)
+    if size is None or fill_value is None:
+        return tuple(places)
+    fills = fill_value if isinstance(fill_value, tuple) else (fill_value,) * x.ndim
+    require(len(fills) == x.ndim, f"fill_value must be a scalar or a tuple of {x.ndim}")
+    is_real = positions(flat.sizes) < count_nonzero(x)
+    return tuple(either(is_real, each, convert(asarray(fill), each.dtype)) for each, fill in zip(places, fills))
+
+
+def argwhere(a: ArrayLike, *, size: Any = None, fill_value: ArrayLike = None) -> Array:
+    """The indices of the nonzero elements, one row for each."""
+    x = asarray(a)
+    return stack(nonzero(atleast_1d(x), size=size, fill_value=fill_value), 1)[:, : x.ndim]
+
+
+def where(
+    condition: ArrayLike, x: ArrayLike = None, y: ArrayLike = None, /, *, size: Any = None, fill_value: ArrayLike = None
+) -> Any:
+    """`x` where the condition holds and `y` elsewhere. With the condition alone, the same as `nonzero`."""
+    if x is None and y is None:
+        return nonzero(condition, size=size, fill_value=fill_value)
+    if x is None or y is None:
+        raise ArgumentError("where takes both x and y, or neither", location=caller())
+    return either(condition, x, y)

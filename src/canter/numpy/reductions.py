@@ -1,0 +1,302 @@
+"""Sums, extremes, means and running totals along axes."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Callable
+from typing import Any
+
+from canter import dtypes, ops
+from canter.core import Array
+from canter.dtypes import BOOL, INTEGER, UNSIGNED, DType
+from canter.numpy import arithmetic
+from canter.numpy.axes import Axes, many_axes, no_out, one_axis, replaced, require
+from canter.numpy.conversion import ArrayLike, asarray, convert, inexact_dtype, promote
+from canter.numpy.dispatch import named, run
+from canter.numpy.logic import either, equal, isclose, isnan, not_equal
+from canter.numpy.shapes import atleast_1d, broadcast_to, flat_or_axis, reshape
+from canter.numpy.transcendental import sqrt
+from canter.ops.constraints import size_at_most
+from canter.program import OpKind, Value, sizes
+
+_PAIRWISE = {
+    ops.add: arithmetic.add,
+    ops.multiply: arithmetic.multiply,
+    ops.maximum: arithmetic.maximum,
+    ops.minimum: arithmetic.minimum,
+    ops.and_: arithmetic.bitwise_and,
+    ops.or_: arithmetic.bitwise_or,
+    ops.xor: arithmetic.bitwise_xor,
+}
+
+
+def _accumulator(kind: OpKind, dtype: DType) -> DType:
+    return ops.working_dtype(dtype) if kind in (ops.add, ops.multiply) else dtype
+
+
+def _keeping(result: Value, x: Value, axes: tuple[int, ...], keepdims: bool) -> Value:
+    shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
+    return ops.reshape(result, shape=shape) if keepdims else result
+
+
+def _need_elements(x: Value, axes: tuple[int, ...]) -> None:
+    for axis in axes:
+        size_at_most(1, x.shape[axis], f"axis {axis} is empty, so it has no largest or smallest element")
+
+
+def _reduce(x: Value, kind: OpKind, axes: tuple[int, ...], dtype: DType, keepdims: bool, has_initial: bool) -> Value:
+    if kind in (ops.maximum, ops.minimum) and not has_initial:
+        _need_elements(x, axes)
+    total = ops.reduce_with(kind, ops.cast(ops.cast(x, dtype), _accumulator(kind, dtype)), axes)
+    return _keeping(ops.cast(total, dtype), x, axes, keepdims)
+
+
+def reduce_along(
+    kind: OpKind, x: Array, axis: Axes, dtype: DType, keepdims: bool, initial: ArrayLike = None, where: ArrayLike = None
+) -> Array:
+    """Combine the elements along some axes, in this type."""
+    if where is not None:
+        has_identity = kind not in (ops.maximum, ops.minimum)
+        require(has_identity or initial is not None, "with `where`, max and min need an `initial` value")
+        x = either(broadcast_to(where, x.sizes), convert(x, dtype), Array(ops.identity(kind, dtype)))
+    result = run(_reduce, (x,), kind, many_axes(axis, x.ndim), dtype, bool(keepdims), initial is not None)
+    return result if initial is None else _PAIRWISE[kind](result, asarray(initial, dtype))
+
+
+def total_dtype(x: Array, dtype: Any, promote_integers: bool = True) -> DType:
+    """The type of a sum or product: booleans and narrow integers widen to the default width."""
+    if dtype is not None:
+        return dtypes.canonical(dtype)
+    if not dtypes.is_a(own := x.dtype, _WHOLE) or not (promote_integers or own == dtypes.bool_):
+        return own
+    bits = builtins.max(dtypes.current_default_bits(), 8 * own.itemsize)
+    return dtypes.canonical(f"uint{bits}" if dtypes.is_a(own, UNSIGNED) else f"int{bits}")
+
+
+_WHOLE = INTEGER | BOOL
+
+
+def _total(name: str, doc: str, kind: OpKind) -> Callable[..., Array]:
+    def total(
+        a: ArrayLike,
+        axis: Axes = None,
+        dtype: Any = None,
+        out: None = None,
+        keepdims: bool = False,
+        initial: ArrayLike = None,
+        where: ArrayLike = None,
+        promote_integers: bool = True,
+    ) -> Array:
+        no_out(out)
+        return reduce_along(
+            kind, x := asarray(a), axis, total_dtype(x, dtype, promote_integers), keepdims, initial, where
+        )
+
+    return named(total, name, doc)
+
+
+def _extreme(name: str, doc: str, kind: OpKind) -> Callable[..., Array]:
+    def extreme(
+        a: ArrayLike,
+        axis: Axes = None,
+        out: None = None,
+        keepdims: bool = False,
+        initial: ArrayLike = None,
+        where: ArrayLike = None,
+    ) -> Array:
+        no_out(out)
+        return reduce_along(kind, x := asarray(a), axis, x.dtype, keepdims, initial, where)
+
+    return named(extreme, name, doc)
+
+
+def _truth(name: str, doc: str, kind: OpKind) -> Callable[..., Array]:
+    def truth(
+        a: ArrayLike, axis: Axes = None, out: None = None, keepdims: bool = False, *, where: ArrayLike = None
+    ) -> Array:
+        no_out(out)
+        return reduce_along(kind, asarray(a), axis, dtypes.bool_, keepdims, None, where)
+
+    return named(truth, name, doc)
+
+
+sum = _total("sum", "The sum along some axes, or of all elements. Narrow floats are summed as float32.", ops.add)
+prod = _total("prod", "The product along some axes, or of all elements.", ops.multiply)
+max = amax = _extreme("max", "The largest element along some axes, or NaN if there is one.", ops.maximum)
+min = amin = _extreme("min", "The smallest element along some axes, or NaN if there is one.", ops.minimum)
+all = _truth("all", "Whether every element along some axes is nonzero.", ops.and_)
+any = _truth("any", "Whether some element along some axes is nonzero.", ops.or_)
+
+
+def ptp(a: ArrayLike, axis: Axes = None, out: None = None, keepdims: bool = False) -> Array:
+    """The largest element minus the smallest."""
+    return max(a, axis, out, keepdims) - min(a, axis, out, keepdims)
+
+
+def count_nonzero(a: ArrayLike, axis: Axes = None, keepdims: bool = False) -> Array:
+    """How many elements are nonzero."""
+    return sum(asarray(a, bool), axis, keepdims=keepdims)
+
+
+def _place_of(x: Value, find: Callable[..., Value], axis: int, dtype: DType, keepdims: bool) -> Value:
+    _need_elements(x, (axis,))
+    return _keeping(find(x, axis, dtype), x, (axis,), keepdims)
+
+
+def _place(name: str, doc: str, find: Callable[..., Value]) -> Callable[..., Array]:
+    def place(a: ArrayLike, axis: int | None = None, out: None = None, keepdims: bool | None = None) -> Array:
+        no_out(out)
+        x, along = flat_or_axis(a := asarray(a), axis)
+        result = run(_place_of, (x,), find, along, dtypes.default(int), bool(keepdims))
+        return reshape(result, (1,) * a.ndim) if keepdims and axis is None else result
+
+    return named(place, name, doc)
+
+
+argmax = _place("argmax", "The index of the first largest element, or of the first NaN.", ops.argmax)
+argmin = _place("argmin", "The index of the first smallest element, or of the first NaN.", ops.argmin)
+
+
+def _mean(x: Value, axes: tuple[int, ...], dtype: DType, keepdims: bool) -> Value:
+    work = ops.working_dtype(inexact_dtype(dtype))
+    total = ops.reduce_with(ops.add, ops.cast(x, work), axes)
+    return _keeping(ops.cast(total / sizes.product(x.shape[axis] for axis in axes), dtype), x, axes, keepdims)
+
+
+def mean_dtype(x: Array, dtype: Any) -> DType:
+    return inexact_dtype(x.dtype) if dtype is None else dtypes.canonical(dtype)
+
+
+def _count(x: Array, axis: Axes, keepdims: bool, where: ArrayLike, dtype: DType) -> Array:
+    if where is None:
+        return asarray(sizes.product(x.sizes[each] for each in many_axes(axis, x.ndim)), dtype)
+    return convert(count_nonzero(broadcast_to(where, x.sizes), axis, keepdims), dtype)
+
+
+def mean(
+    a: ArrayLike,
+    axis: Axes = None,
+    dtype: Any = None,
+    out: None = None,
+    keepdims: bool = False,
+    *,
+    where: ArrayLike = None,
+) -> Array:
+    """The average along some axes, or of all elements."""
+    no_out(out)
+    dtype = mean_dtype(x := asarray(a), dtype)
+    if where is None:
+        return run(_mean, (x,), many_axes(axis, x.ndim), dtype, bool(keepdims))
+    work = ops.working_dtype(inexact_dtype(dtype))
+    return convert(sum(x, axis, work, None, keepdims, None, where) / _count(x, axis, keepdims, where, work), dtype)
+
+
+def var(
+    a: ArrayLike,
+    axis: Axes = None,
+    dtype: Any = None,
+    out: None = None,
+    ddof: ArrayLike = 0,
+    keepdims: bool = False,
+    *,
+    where: ArrayLike = None,
+    mean: ArrayLike = None,
+    correction: ArrayLike = None,
+) -> Array:
+    """The variance: squared distances from the mean, summed and divided by their number less `ddof`."""
+    no_out(out)
+    require(correction is None or (type(ddof) is int and ddof == 0), "give either ddof or correction, not both")
+    x, lost = asarray(a), ddof if correction is None else correction
+    dtype = dtypes.real_part(mean_dtype(x, dtype))
+    wanted = [(ops.working_dtype(inexact_dtype(each)), False) for each in (x.dtype, dtype)]
+    x = convert(x, dtypes.promote(*wanted)[0])
+    gap = x - (_average(x, axis, keepdims=True, where=where) if mean is None else asarray(mean, x.dtype))
+    squares = arithmetic.real(gap * arithmetic.conj(gap)) if x.dtype.kind == "c" else gap * gap
+    freedom = _count(x, axis, keepdims, where, squares.dtype) - asarray(lost, squares.dtype)
+    return convert(
+        sum(squares, axis, keepdims=keepdims, where=where) / either(freedom > 0, freedom, float("nan")), dtype
+    )
+
+
+_average = mean
+
+
+def std(
+    a: ArrayLike,
+    axis: Axes = None,
+    dtype: Any = None,
+    out: None = None,
+    ddof: ArrayLike = 0,
+    keepdims: bool = False,
+    *,
+    where: ArrayLike = None,
+    mean: ArrayLike = None,
+    correction: ArrayLike = None,
+) -> Array:
+    """The standard deviation: the square root of `var`."""
+    dtype = dtypes.real_part(mean_dtype(x := asarray(a), dtype))
+    work = ops.working_dtype(inexact_dtype(dtype))
+    return convert(sqrt(var(x, axis, work, out, ddof, keepdims, where=where, mean=mean, correction=correction)), dtype)
+
+
+def _scan(x: Value, kind: OpKind, axis: int, dtype: DType, include_initial: bool) -> Value:
+    totals = ops.cast(ops.cumulative(kind, ops.cast(ops.cast(x, dtype), _accumulator(kind, dtype)), axis), dtype)
+    if not include_initial:
+        return totals
+    return ops.concatenate(
+        ops.full(replaced(x.shape, axis, 1), ops.identity(kind, dtype), dtype), totals, dimension=axis
+    )
+
+
+def scan_along(kind: OpKind, x: Array, axis: int, dtype: DType, include_initial: bool = False) -> Array:
+    """Running totals along an axis, in this type."""
+    return run(_scan, (x,), kind, axis, dtype, include_initial)
+
+
+def _running(name: str, doc: str, kind: OpKind) -> Callable[..., Array]:
+    def running(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: None = None) -> Array:
+        no_out(out)
+        x, axis = flat_or_axis(a, axis)
+        return scan_along(kind, x, axis, total_dtype(x, dtype, promote_integers=False))
+
+    return named(running, name, doc)
+
+
+def _cumulative(name: str, doc: str, kind: OpKind) -> Callable[..., Array]:
+    def cumulative(
+        x: ArrayLike, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+    ) -> Array:
+        x = atleast_1d(x)
+        require(axis is not None or x.ndim == 1, f"{name} needs an axis for an array of rank {x.ndim}")
+        return scan_along(kind, x, one_axis(axis or 0, x.ndim), total_dtype(x, dtype), bool(include_initial))
+
+    return named(cumulative, name, doc)
+
+
+cumsum = _running("cumsum", "Running sums along an axis, or of the flattened array.", ops.add)
+cumprod = _running("cumprod", "Running products along an axis, or of the flattened array.", ops.multiply)
+cumulative_sum = _cumulative("cumulative_sum", "Running sums, which may start with 0.", ops.add)
+cumulative_prod = _cumulative("cumulative_prod", "Running products, which may start with 1.", ops.multiply)
+
+
+def allclose(
+    a: ArrayLike, b: ArrayLike, rtol: ArrayLike = 1e-05, atol: ArrayLike = 1e-08, equal_nan: bool = False
+) -> Array:
+    """Whether `isclose` holds everywhere."""
+    return all(isclose(a, b, rtol, atol, equal_nan))
+
+
+def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> Array:
+    """Whether two arrays have the same shape and elements."""
+    x, y = promote(a1, a2)
+    if x.shape != y.shape:
+        return asarray(False)
+    return all(equal(x, y) | (isnan(x) & isnan(y)) if equal_nan else equal(x, y))
+
+
+def array_equiv(a1: ArrayLike, a2: ArrayLike) -> Array:
+    """Whether two arrays broadcast together and then have the same elements."""
+    x, y = promote(a1, a2)
+    if builtins.any(m != n and m != 1 and n != 1 for m, n in zip(x.shape[::-1], y.shape[::-1])):
+        return asarray(False)
+    return ~any(not_equal(x, y))

@@ -1,0 +1,149 @@
+"""Sorting, and searching in sorted arrays. NaN comes last, and complex numbers go by their real part first."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from canter import dtypes, ops
+from canter.core import Array
+from canter.dtypes import COMPLEX, FLOAT, DType
+from canter.errors import OutOfRangeError, ShapeError
+from canter.numpy.arithmetic import holds
+from canter.numpy.axes import one_axis, one_of, require
+from canter.numpy.conversion import ArrayLike, as_inexact, as_integers, asarray, promote
+from canter.numpy.dispatch import is_plain, run
+from canter.numpy.logic import either
+from canter.numpy.shapes import flat_or_axis, flip
+from canter.program import Value, sizes
+
+
+def _one_nan(x: Value) -> Value:
+    """Floats with every NaN positive, since the total order puts a negative one first."""
+    x = ops.cast(x, dtypes.float32) if x.dtype.itemsize < 2 else x  # some 8-bit types have only a negative NaN
+    return ops.select(ops.not_equal(x, x), np.nan, x)
+
+
+def _keys(x: Value) -> list[Value]:
+    """Values whose total order is NumPy's order of `x`, with equal elements tied."""
+    if holds(x, COMPLEX):
+        return [ops.not_equal(x, x), *_keys(ops.real(x)), *_keys(ops.imag(x))]
+    return [ops.select(ops.equal(x := _one_nan(x), 0), 0, x)] if holds(x, FLOAT) else [x]
+
+
+def _sort(x: Value, axis: int, descending: bool) -> Value:
+    if holds(x, COMPLEX):
+        return ops.sort_by_keys([*_keys(x), x], axis, 3, descending)[-1]
+    return ops.cast(ops.sort_by_keys([_one_nan(x) if holds(x, FLOAT) else x], axis, 1, descending)[0], x.dtype)
+
+
+def _order(*arguments: Any) -> Value:
+    *columns, axis, descending, dtype = arguments
+    keys = [key for x in columns for key in _keys(x)]
+    places = ops.iota(shape=keys[0].shape, dtype=dtype, iota_dimension=axis)
+    return ops.sort_by_keys([*keys, places], axis, len(keys), descending)[-1]
+
+
+def sort(
+    a: ArrayLike,
+    axis: int | None = -1,
+    *,
+    kind: Any = None,
+    order: None = None,
+    stable: bool = True,
+    descending: bool = False,
+) -> Array:
+    """The elements in order along an axis, or with `None` flattened."""
+    x, axis = flat_or_axis(a, axis)
+    return run(_sort, (x,), axis, bool(descending), weak=x.weak)
+
+
+def argsort(
+    a: ArrayLike,
+    axis: int | None = -1,
+    *,
+    kind: Any = None,
+    order: None = None,
+    stable: bool = True,
+    descending: bool = False,
+    dtype: Any = None,
+) -> Array:
+    """The indices that sort along an axis. Equal elements keep their order."""
+    x, axis = flat_or_axis(a, axis)
+    return run(_order, (x,), axis, bool(descending), dtypes.canonical(int if dtype is None else dtype))
+
+
+def lexsort(keys: Sequence[ArrayLike], axis: int = -1) -> Array:
+    """The indices that sort by several keys, of which the last counts most."""
+    columns = [asarray(key) for key in keys][::-1]
+    require(columns, "lexsort needs at least one key")
+    return run(_order, columns, one_axis(axis, columns[0].ndim), False, dtypes.default(int))
+
+
+def sort_complex(a: ArrayLike) -> Array:
+    """The elements in order along the last axis, as complex numbers."""
+    return promote(as_inexact(sort(a)), 0j)[0]
+
+
+def _check_kth(x: Array, kth: int, axis: int) -> None:
+    size = x.sizes[one_axis(axis, x.ndim)]
+    require(not sizes.at_most(size, max(kth, -1 - kth)), f"kth is {kth}, but the axis has size {size}", OutOfRangeError)
+
+
+def partition(a: ArrayLike, kth: int, axis: int = -1) -> Array:
+    """The elements with the `kth` in its sorted place, and the smaller ones before it. It sorts them all."""
+    _check_kth(x := asarray(a), kth, axis)
+    return sort(x, axis)
+
+
+def argpartition(a: ArrayLike, kth: int, axis: int = -1) -> Array:
+    """The indices that `partition` an array."""
+    _check_kth(x := asarray(a), kth, axis)
+    return argsort(x, axis)
+
+
+def _precedes(a: Value, b: Value) -> Value:
+    return a < b if not holds(a, dtypes.INEXACT) else (a < b) | (ops.not_equal(b, b) & ops.equal(a, a))
+
+
+def _search(table: Value, x: Value, right: bool, dtype: DType) -> Value:
+    """A binary search without branches: the count of earlier elements is found one bit at a time."""
+    (length,), found = table.shape, ops.full(x.shape, 0, dtype)
+    if not sizes.at_most(1, length):  # something must be there to read
+        table = ops.concatenate(table, ops.full((1,), 0, table.dtype), dimension=0)
+
+    def refine(found: Value, step: Any) -> Value:
+        probe = ops.take(table, found + (step - 1), 0)
+        passes = ~_precedes(x, probe) if right else _precedes(probe, x)
+        return ops.select(passes & (found <= length - step), found + step, found)
+
+    if isinstance(length, int):
+        for bit in reversed(range(length.bit_length())):
+            found = refine(found, 1 << bit)
+        return found
+    total = ops.constant(length, dtype)
+    top = ops.shift_left(1, (8 * dtype.itemsize - 1) - ops.count_leading_zeros(total))
+    length = total
+    return ops.loop(lambda _, step: step > 0, lambda found, step: (refine(found, step), step >> 1), [found, top])[0]
+
+
+def searchsorted(
+    a: ArrayLike, v: ArrayLike, side: str = "left", sorter: ArrayLike = None, *, method: str = "scan"
+) -> Array:
+    """Where each of `v` would go in the sorted vector `a`: before any equal elements, or on the "right" of them."""
+    one_of("side", side, ("left", "right"))
+    table, x = promote(a, v)
+    require(table.ndim == 1, f"searchsorted needs a vector to search, not {table.type}", ShapeError)
+    table = table if sorter is None else table[as_integers(sorter, "sorter")]
+    if is_plain(table, x) and x.dtype.isbuiltin == 1:
+        return Array(np.asarray(np.searchsorted(table._data, x._data, side), dtypes.default(int)))  # type: ignore[call-overload]
+    return run(_search, (table, x), side == "right", dtypes.default(int))
+
+
+def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False, *, method: str | None = None) -> Array:
+    """The bin that each element falls in, given edges that rise or fall."""
+    edges, side = asarray(bins), "left" if right else "right"
+    rising = searchsorted(edges, x, side)
+    return either((edges[:1] <= edges[-1:]).all(), rising, edges.shape[0] - searchsorted(flip(edges), x, side))

@@ -1,0 +1,216 @@
+"""Roots, exponentials, logarithms and angles, and the parts of a float."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from canter import dtypes, ops
+from canter.core import Array
+from canter.dtypes import COMPLEX, FLOAT, INTEGER, DType
+from canter.errors import DTypeError
+from canter.numpy.arithmetic import holds, imag, real
+from canter.numpy.axes import require
+from canter.numpy.conversion import ArrayLike, as_inexact, inexact_dtype
+from canter.numpy.logic import has_sign_bit
+from canter.numpy.ufuncs import Formula, Ufunc, floating, formula, ufunc
+from canter.program import Value
+
+
+def _unary(name: str, doc: str, function: Formula) -> Ufunc:
+    return ufunc(name, doc, function, floating)
+
+
+sqrt = _unary("sqrt", "The square root.", ops.sqrt)
+cbrt = _unary("cbrt", "The cube root.", ops.cbrt)
+exp = _unary("exp", "`e ** x`.", ops.exponential)
+expm1 = _unary("expm1", "`exp(x) - 1`, accurate near zero.", ops.exponential_minus_one)
+log = _unary("log", "The natural logarithm.", ops.log)
+log1p = _unary("log1p", "`log(1 + x)`, accurate near zero.", ops.log_plus_one)
+sin = _unary("sin", "The sine of an angle in radians.", ops.sine)
+cos = _unary("cos", "The cosine of an angle in radians.", ops.cosine)
+tan = _unary("tan", "The tangent of an angle in radians.", ops.tan)
+sinh = _unary("sinh", "The hyperbolic sine.", ops.sinh)
+cosh = _unary("cosh", "The hyperbolic cosine.", ops.cosh)
+tanh = _unary("tanh", "The hyperbolic tangent.", ops.tanh)
+asin = arcsin = _unary("arcsin", "The inverse of `sin`.", ops.asin)
+acos = arccos = _unary("arccos", "The inverse of `cos`.", ops.acos)
+atan = arctan = _unary("arctan", "The inverse of `tan`.", ops.atan)
+asinh = arcsinh = _unary("arcsinh", "The inverse of `sinh`.", ops.asinh)
+acosh = arccosh = _unary("arccosh", "The inverse of `cosh`.", ops.acosh)
+atanh = arctanh = _unary("arctanh", "The inverse of `tanh`.", ops.atanh)
+atan2 = arctan2 = ufunc("arctan2", "The angle of the point `(x, y)`, given `y` and then `x`.", ops.atan2, floating, 2)
+nextafter = ufunc("nextafter", "The float next to `x` in the direction of `y`.", ops.next_after, floating, 2)
+
+
+@formula(floating)
+def exp2(x: Value) -> Value:
+    """`2 ** x`, exact for whole numbers."""
+    if holds(x, COMPLEX):
+        return ops.exponential(x * math.log(2))
+    reach = 2 * (ml_dtypes.finfo(x.dtype).maxexp - 2)
+    whole = ops.clamp(-reach, ops.round_nearest_even(x), reach)
+    return _scaled(ops.exponential((x - whole) * math.log(2)), ops.cast(whole, dtypes.int32), 2)
+
+
+def _logarithm(x: Value, base: int) -> Value:
+    result = ops.log(x) * (1 / math.log(base))
+    if holds(x, COMPLEX) or base != 2:
+        return result
+    # People take the floor of these, so powers of two must come out whole.
+    exponent = _exponent(x * math.sqrt(0.5))
+    near_one = _scaled(x, -exponent, 2)
+    return ops.log(near_one) * (1 / math.log(2)) + ops.cast(exponent, x.dtype)
+
+
+@formula(floating)
+def log2(x: Value) -> Value:
+    """The logarithm to base 2, exact for powers of two."""
+    return _logarithm(x, 2)
+
+
+@formula(floating)
+def log10(x: Value) -> Value:
+    """The logarithm to base 10."""
+    return _logarithm(x, 10)
+
+
+def _log_of_sum(x: Value, y: Value, log_base: float) -> Value:
+    # Selecting, unlike maximum and abs, has the right derivatives of every order where x == y.
+    high, low = ops.select(x > y, x, y), ops.select(x > y, y, x)
+    both_infinite = ops.equal(x, y) & ops.not_equal(x - y, 0)
+    gap = ops.select(both_infinite, 0, low - high)
+    return high + ops.log_plus_one(ops.exponential(gap * log_base)) / log_base
+
+
+@formula(floating)
+def logaddexp(x: Value, y: Value) -> Value:
+    """`log(exp(x) + exp(y))`, without overflow."""
+    return _log_of_sum(x, y, 1)
+
+
+@formula(floating)
+def logaddexp2(x: Value, y: Value) -> Value:
+    """`log2(2 ** x + 2 ** y)`, without overflow."""
+    return _log_of_sum(x, y, math.log(2))
+
+
+@formula(floating)
+def hypot(x: Value, y: Value) -> Value:
+    """`sqrt(x * x + y * y)`, without overflow."""
+    require(holds(x, FLOAT), "hypot takes real numbers", DTypeError)
+    x, y = abs(x), abs(y)
+    high, low = ops.select(x > y, x, y), ops.select(x > y, y, x)
+    ratio = low / ops.select(ops.equal(high, 0), 1, high)
+    return ops.select(ops.equal(x, np.inf) | ops.equal(y, np.inf), np.inf, high * ops.sqrt(1 + ratio * ratio))
+
+
+@formula(floating)
+def sinc(x: Value) -> Value:
+    """`sin(pi * x) / (pi * x)`, and 1 at zero."""
+    turn = x * math.pi
+    small = abs(turn) < 1e-2  # there a series keeps the derivatives accurate
+    safe, squared = ops.select(small, 1, turn), ops.select(small, turn * turn, 0)
+    return ops.select(small, 1 - squared / 6 * (1 - squared / 20 * (1 - squared / 42)), ops.sine(safe) / safe)
+
+
+@formula(floating)
+def deg2rad(x: Value) -> Value:
+    """Degrees as radians."""
+    return x * (math.pi / 180)
+
+
+@formula(floating)
+def rad2deg(x: Value) -> Value:
+    """Radians as degrees."""
+    return x * (180 / math.pi)
+
+
+radians, degrees = deg2rad, rad2deg
+
+
+def angle(z: ArrayLike, deg: bool = False) -> Array:
+    """The angle of each complex number, in radians or degrees."""
+    result = arctan2(imag(z), real(z))
+    return rad2deg(result) if deg else result
+
+
+@formula(floating)
+def copysign(x: Value, y: Value) -> Value:
+    """The magnitude of `x` with the sign of `y`."""
+    return ops.select(has_sign_bit(y), -abs(x), abs(x))
+
+
+def spacing(x: ArrayLike, /) -> Array:
+    """The step from each float to the next one further from zero."""
+    x = as_inexact(x)
+    return nextafter(x, copysign(np.inf, x)) - x
+
+
+def _exponent(x: Value) -> Value:
+    """`frexp`'s exponent, as int32. It is 0 for zero, infinities and NaN."""
+    require(holds(x, FLOAT), "a complex number has no exponent", DTypeError)
+    layout = ml_dtypes.finfo(x.dtype)
+    subnormal = abs(x) < float(layout.tiny)
+    bits = ops.bitcast(ops.select(subnormal, abs(x) * 2.0**layout.nmant, abs(x)), np.dtype(f"i{x.dtype.itemsize}"))
+    exponent = ops.cast(bits >> layout.nmant, dtypes.int32) + layout.minexp
+    exponent = ops.select(subnormal, exponent - layout.nmant, exponent)
+    return ops.select(ops.is_finite(x) & ops.not_equal(x, 0), exponent, 0)
+
+
+def _scaled(x: Value, exponent: Value, steps: int) -> Value:
+    """`x * 2 ** exponent`, as products with so many powers of two, each a normal float."""
+    layout, integer = ml_dtypes.finfo(x.dtype), np.dtype(f"i{x.dtype.itemsize}")
+    reach, factors = layout.maxexp - 2, []
+    for _ in range(steps):
+        part = ops.clamp(-reach, exponent, reach)
+        factors.append(ops.bitcast(ops.cast(part + (reach + 1), integer) << layout.nmant, x.dtype))
+        exponent = exponent - part
+    for factor in reversed(factors):  # the largest step comes last, so that a subnormal result is rounded once
+        x = x * factor
+    return x
+
+
+def _scaling(x: tuple[DType, bool], exponent: tuple[DType, bool]) -> tuple[tuple[DType, ...], bool]:
+    require(
+        dtypes.is_a(exponent[0], INTEGER) and not dtypes.is_a(x[0], COMPLEX),
+        "ldexp takes reals and integers",
+        DTypeError,
+    )
+    return (inexact_dtype(x[0]), exponent[0] if exponent[0].itemsize >= 4 else dtypes.int32), x[1]
+
+
+@formula(_scaling)
+def ldexp(x: Value, exponent: Value) -> Value:
+    """`x * 2 ** exponent`, exactly."""
+    limited = ops.minimum(exponent, 1 << 20)
+    return _scaled(x, ops.cast(ops.maximum(limited, max(-1 << 20, dtypes.limits(limited.dtype)[0])), dtypes.int32), 3)
+
+
+_exponent_of: Any = formula(floating)(_exponent)
+
+
+def frexp(x: ArrayLike, /) -> tuple[Array, Array]:
+    """A mantissa of magnitude in [0.5, 1) and an exponent, such that `x == mantissa * 2 ** exponent`."""
+    exponent = _exponent_of(x)
+    return ldexp(x, -exponent), exponent
+
+
+@formula(floating)
+def i0(x: Value) -> Value:
+    """The modified Bessel function of the first kind and order 0."""
+    require(holds(x, FLOAT), "i0 takes real numbers", DTypeError)
+    # The power series below the switch and the asymptotic one above it, each cut where its terms reach rounding.
+    switch, near_terms, far_terms = (20, 40, 24) if x.dtype == dtypes.float64 else (9, 18, 12)
+    small, large = ops.select(abs(x) < switch, x, 0), ops.select(abs(x) < switch, switch, abs(x))
+    near = far = ops.full_like(x, 1)
+    for k in range(near_terms, 0, -1):
+        near = 1 + near * (small * small) * (0.25 / k**2)
+    for k in range(far_terms, 0, -1):
+        far = 1 + far * (1 / large) * ((2 * k - 1) ** 2 / (8 * k))
+    half = ops.exponential(large * 0.5)
+    far = ops.select(ops.equal(large, np.inf), np.inf, half * far * ops.rsqrt(2 * math.pi * large) * half)
+    return ops.select(abs(x) < switch, near, far)
