@@ -10,12 +10,15 @@ __version__ = "0.1.0"
 _MODULES = "debug distributed dtypes errors ir lax nn numpy optim profiler random scipy sharding tree".split()  # noqa: SIM905
 
 _EXPORTS = {
-    "errors": "CanterError ArgumentError DTypeError FileError FormatError InvalidValueError OutOfMemoryError"
-    " OutOfRangeError ShapeError TracingError UnsupportedError",
+    "errors": "CanterError ArgumentError DeviceError DTypeError FileError FormatError InvalidValueError"
+    " OutOfMemoryError OutOfRangeError ShapeError TracingError UnsupportedError",
     "dtypes": "default_bits",
     "core": "Array DimensionInputInfo Function InputInfo NamedDimension TensorSpec compile jit trace",
     "core.dlpack": "from_dlpack",
     "core.custom": "checkpoint custom_jvp custom_vjp",
+    "core.devices": "default_device device_put devices local_devices",
+    "ops.sharding": "Device",
+    "sharding": "make_array_from_callback make_array_from_process_local_data make_mesh shard_map",
     "formats": "load save",
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}

@@ -72,6 +72,10 @@ class OutOfMemoryError(CanterError, MemoryError):
     """An allocation that cannot be met."""
 
 
+class DeviceError(CanterError, RuntimeError, ValueError):
+    """A device that is absent or has failed, or arrays that are not on the devices where they are needed."""
+
+
 def printable(text: str) -> str:
     """Escape control characters, so that a name from a user's file cannot drive the terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

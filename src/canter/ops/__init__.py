@@ -1,6 +1,6 @@
 """Each op's definition, by family: attributes, constraints, result types and NumPy meaning; and the evaluator."""
 
-from canter.ops import complex_math
+from canter.ops import complex_math, sharding
 from canter.ops.bits import bitcast, bitcast_convert, copy_sign, mulhi, next_after, reduce_precision
 from canter.ops.collectives import (
     all_gather,

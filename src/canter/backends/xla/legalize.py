@@ -1,0 +1,71 @@
+"""Where XLA lacks an op of canter's, or gives it another meaning."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from canter import dtypes, ops
+from canter.errors import UnsupportedError
+from canter.ops import collectives
+from canter.program import Block, Op, OpKind, Value, build
+
+_DIALECTS = ("stablehlo.", "chlo.", "sdy.")
+_HANDLED_LATER = {ops.check_that, ops.print_values, ops.define_size, ops.size_tensor}
+# A custom call in a file could name any of XLA's internal routines, with buffers that do not fit it.
+_DECOMPOSED = {"stablehlo.composite", "stablehlo.custom_call", "stablehlo.if"}
+_TRANSFERS = {f"stablehlo.{name}" for name in ("infeed", "outfeed", "send", "recv")}
+_COLLECTIVES = {kind for kind in vars(collectives).values() if isinstance(kind, OpKind)}
+
+
+def needs_decomposing(op: Op, is_manual: bool) -> bool:
+    """Outside `shard_map` a program is a single process, however many devices share its work."""
+    kind = op.kind
+    is_foreign = not kind.name.startswith(_DIALECTS) and kind not in _HANDLED_LATER
+    return is_foreign or kind.name in _DECOMPOSED | _TRANSFERS or (kind in _COLLECTIVES and not is_manual)
+
+
+def decomposition(op: Op) -> Block:
+    def body(*operands: Value) -> Any:
+        if (results := op.kind.decompose and op.kind.decompose(*operands, **op.attributes)) is None:
+            raise UnsupportedError(f"XLA cannot run the op {op.kind.name}", hint="Use the device 'cpu'.")
+        return results
+
+    return build(body, [operand.type for operand in op.operands])
+
+
+def legalize(op: Op, operands: tuple[Value, ...], attributes: dict[str, Any]) -> Any:
+    """A rule for ops whose sizes are known."""
+    if op.kind is ops.size_tensor:
+        return ops.constant(ops.evaluate_op(op.kind, [], attributes)[0])
+    return _scatter_with_margins(operands, attributes) if op.kind is ops.scatter else None
+
+
+def _scatter_with_margins(operands: tuple[Value, ...], attributes: dict[str, Any]) -> list[Value] | None:
+    """XLA drops a whole window that overhangs the input, and StableHLO only the overhang. Margins take that."""
+    inputs, indices, updates = ops.split_scatter(operands)
+    shape, mapped = inputs[0].shape, attributes["scatter_dims_to_operand_dims"]
+    kept = ops.free_axes(len(shape), attributes["inserted_window_dims"], attributes["input_batching_dims"])
+    lengths = {axis: updates[0].shape[place] for axis, place in zip(kept, attributes["update_window_dims"])}
+    margins = [max(lengths.get(axis, 1) - 1, 0) * (axis in mapped) for axis in range(len(shape))]
+    if not any(margins):
+        return None
+    vector_axis, shifts = attributes["index_vector_dim"], ops.constant([margins[axis] for axis in mapped], dtypes.int64)
+    if vector_axis == indices.rank:
+        indices = ops.expand(indices, vector_axis)
+    shifts = ops.broadcast_in_dim(shifts, shape=indices.shape, broadcast_dimensions=[vector_axis])
+    beyond = min(max(shape), dtypes.limits(indices.dtype)[1])  # capped there, no index wraps when it is shifted
+    padded = [
+        ops.pad(
+            x,
+            ops.constant(0, x.dtype),
+            edge_padding_low=margins,
+            edge_padding_high=margins,
+            interior_padding=[0] * x.rank,
+        )
+        for x in inputs
+    ]
+    results = ops.scatter(
+        *padded, ops.cast(ops.minimum(indices, beyond), dtypes.int64) + shifts, *updates, **attributes
+    )
+    limits = [size + margin for size, margin in zip(shape, margins)]
+    return [ops.slice(x, start_indices=margins, limit_indices=limits, strides=[1] * x.rank) for x in results]

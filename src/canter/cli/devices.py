@@ -1,0 +1,44 @@
+"""`canter devices`: what programs can run on here."""
+
+from __future__ import annotations
+
+import os
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from canter.errors import DeviceError
+
+_VECTOR_FEATURES = ("sse4.2", "avx", "avx2", "fma", "f16c", "avx512f", "avx512vnni", "avxvnni", "neon", "sve")
+
+
+def devices() -> None:
+    """List the CPU with its features and threads, XLA's devices, and their memory."""
+    from canter.core.device_array import runtime
+    from canter.core.devices import KINDS
+    from canter.core.devices import devices as of_kind
+
+    table, absent = Table("device", "hardware", "memory", box=None), []
+    table.add_row("cpu", _processor(), _gibibytes(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")))
+    for kind in KINDS[1:]:
+        try:
+            for device in of_kind(kind):
+                handle = runtime().handle(device)
+                limit = (handle.memory_stats() or {}).get("bytes_limit")
+                table.add_row(str(device), Text(handle.device_kind), _gibibytes(limit) if limit else "the host's")
+        except DeviceError as error:
+            absent.append(f"{kind}: none. {error.hint}")
+    Console().print(table, *map(Text, absent), sep="\n")
+
+
+def _processor() -> str:
+    import llvmlite.binding as llvm
+
+    features = llvm.get_host_cpu_features()
+    present = " ".join(name for name in _VECTOR_FEATURES if features.get(name))
+    return f"{llvm.get_host_cpu_name()} ({present}), {len(os.sched_getaffinity(0))} threads"
+
+
+def _gibibytes(count: int) -> str:
+    return f"{count / 2**30:.1f} GiB"
