@@ -37,13 +37,16 @@ def _expand(op, operands, attributes):
     return results
 
 
-def decomposed(function, *arrays, symbolic=()):
-    """Evaluate after replacing every op that has a decomposition, and those in the decompositions too."""
-    arrays = [np.asarray(x) for x in arrays]
-    program = program_of(function, arrays, symbolic)
+def with_decompositions(program):
+    """Replace every op that has a decomposition, and those in the decompositions too."""
     for _ in range(3):
         program = rewrite(program, _expand)
-    return _single(ops.evaluate(program, arrays))
+    return program
+
+
+def decomposed(function, *arrays, symbolic=()):
+    arrays = [np.asarray(x) for x in arrays]
+    return _single(ops.evaluate(with_decompositions(program_of(function, arrays, symbolic)), arrays))
 
 
 def folded(function, *arrays):

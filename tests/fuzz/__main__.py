@@ -1,0 +1,47 @@
+"""Check many random programs. They run in a child process, so that a crash is reported like any other failure."""
+
+import argparse
+import faulthandler
+import multiprocessing
+import os
+import sys
+import traceback
+
+from fuzz.checking import check
+from fuzz.engines import ENGINES
+
+
+def work(engine, seed, end, failures):
+    faulthandler.enable()
+    while seed.value < end:
+        try:
+            check(engine, seed.value)
+        except Exception as error:
+            failures.value += 1
+            trace = traceback.format_exception(error, limit=0 if isinstance(error, AssertionError) else -2)
+            print(f"== seed {seed.value}", "".join(trace), sep="\n", end="", flush=True)
+        seed.value += 1
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--engine", choices=ENGINES, default="native", help="what to compare with the evaluator")
+    parser.add_argument("--start", type=int, default=0, help="the first seed")
+    parser.add_argument("--count", type=int, default=100)
+    options = parser.parse_args()
+    os.environ["CANTER_GUARD_PAGES"] = "1"
+    context, end = multiprocessing.get_context("fork"), options.start + options.count
+    seed, failures = context.RawValue("q", options.start), context.RawValue("q", 0)
+    while seed.value < end:
+        child = context.Process(target=work, args=(options.engine, seed, end, failures))
+        child.start()
+        child.join()
+        if child.exitcode:
+            print(f"== seed {seed.value} crashed with status {child.exitcode}", flush=True)
+            failures.value += 1
+            seed.value += 1
+    print(f"{failures.value} of {options.count} programs failed on {options.engine}")
+    return failures.value > 0
+
+
+sys.exit(main())

@@ -1,0 +1,76 @@
+"""The ways to run a random program. Each takes a program and returns a function of its arguments."""
+
+import ctypes
+import mmap
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from programs import ALL_DTYPES, with_decompositions
+
+import canter as ct
+from canter import backends, dtypes, ops
+
+
+def fenced(array, at_end):
+    """A read-only copy that touches a page which may not be read, before it or after it."""
+    page = mmap.PAGESIZE
+    room = -(-array.nbytes // page) * page
+    memory = np.frombuffer(mmap.mmap(-1, room + 2 * page), np.uint8)
+    copy = memory[page + (room - array.nbytes) * at_end :][: array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    for start, length, access in ((0, room + 2 * page, 0), (page, room, mmap.PROT_READ)):
+        failed = ctypes.CDLL(None).mprotect(
+            ctypes.c_void_p(memory.ctypes.data + start), ctypes.c_size_t(length), access
+        )
+        assert not failed
+    return copy
+
+
+def native(program):
+    entry = backends.compile(program).bind([])
+
+    def run(*arguments):
+        first, second = (entry(*[fenced(x, at_end) for x in arguments]) for at_end in (True, False))
+        assert [x.tobytes() for x in first] == [x.tobytes() for x in second], "two calls gave different results"
+        return first
+
+    return run
+
+
+def decomposed(program):
+    expanded = with_decompositions(program)
+    return lambda *arguments: ops.evaluate(expanded, arguments)
+
+
+def as_function(program, **options):
+    inputs = {f"x{i}": ct.TensorSpec.of(type) for i, type in enumerate(program.parameter_types)}
+    return ct.Function(program, inputs, tuple(ct.TensorSpec.of(type) for type in program.result_types), **options)
+
+
+def xla(program):
+    return as_function(program, device=ct.devices("xla:cpu")[0])
+
+
+def _reloaded(suffix):
+    def engine(program):
+        with tempfile.TemporaryDirectory() as folder:
+            ct.save(as_function(program), path := Path(folder, f"case{suffix}"))
+            function = ct.load(path)
+        return lambda *arguments: ct.tree.leaves(function.evaluate(*arguments))
+
+    return engine
+
+
+def _without(*names):
+    return [dtype for dtype in ALL_DTYPES if not dtypes.name(dtype).startswith(names) and dtypes.info(dtype).bits > 1]
+
+
+# Each engine, and the dtypes that it has.
+ENGINES = {
+    "native": (native, ALL_DTYPES),
+    "decomposed": (decomposed, ALL_DTYPES),
+    "xla": (xla, _without("float6", "float4", "int2", "uint2", "int4", "uint4", "float8_e8m0")),
+    "mlir": (_reloaded(".mlir"), _without()),
+    "canter": (_reloaded(".canter"), ALL_DTYPES),
+}
