@@ -13,7 +13,7 @@ import numpy as np
 from canter import ops, tree
 from canter.core import Array, Function, InputInfo
 from canter.formats.onnx import narrowing
-from canter.formats.onnx.reader import Model, opsets_of
+from canter.formats.onnx.model import Model, opsets_of
 from canter.formats.onnx.scope import Scope
 from canter.formats.onnx.translation import RANDOM_KEY, Translation
 from canter.program import Builder, Location, Replay, Size, Symbol, TensorType, Value, sizes, symbols_in
@@ -22,7 +22,7 @@ KEY_NAME = "canter.random_key"
 MAX_NARROWINGS = 16  # each starts the translation again; later ones stay checks within the program
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Imported:
     """A model as a function. If it draws random numbers, its last input is their key."""
 
@@ -37,12 +37,7 @@ class _Narrowed(Exception):
     location: Location | None
 
 
-def translate(
-    model: Model,
-    types: Mapping[str, Any],
-    fixed: Mapping[str, Any] | None = None,
-    weights: Mapping[str, np.ndarray] | None = None,
-) -> Imported:
+def translate(model: Model, types: Mapping[str, Any], fixed: Mapping[str, Any] | None = None) -> Imported:
     """The model for a tree of types for each input. The inputs in `fixed` are taken to have those values."""
     causes: dict[str, Location | None] = {}
     remaining = MAX_NARROWINGS
@@ -50,7 +45,7 @@ def translate(
         try:
             # An empty context keeps the program apart from any trace that is in progress.
             run = contextvars.Context().run
-            return run(_translate, model, types, fixed or {}, weights or {}, causes, remaining > 0)
+            return run(_translate, model, types, fixed or {}, causes, remaining > 0)
         except _Narrowed as found:
             types = {
                 name: tree.map(Replay(symbols={found.symbol: found.size}).attribute, t) for name, t in types.items()
@@ -62,14 +57,13 @@ def _translate(
     model: Model,
     types: Mapping[str, Any],
     fixed: Mapping[str, Any],
-    weights: Mapping[str, np.ndarray],
     causes: Mapping[str, Location | None],
     narrow: bool,
 ) -> Imported:
     graph = model.proto.graph
     shapes = [type.shape for each in types.values() for type in tree.leaves(each)]
     symbols = dict.fromkeys(symbol for shape in shapes for size in shape for symbol in sizes.symbols(size))
-    with Builder() as builder, (translation := Translation(model, builder, weights)).active():
+    with Builder() as builder, (translation := Translation(model, builder)).active():
         inputs = {name: tree.map(builder.parameter, each) for name, each in types.items()}
         translation.inputs = {value: name for name, each in inputs.items() for value in tree.leaves(each)}
         seen = 0
@@ -91,7 +85,7 @@ def _translate(
         baked = {translation.weights[name][0]: translation.weights[name][1] for name in translation.frozen}
         kept = {name: (v, Array(array)) for name, (v, array) in translation.weights.items() if v not in baked}
         function = Function.from_values(builder, inputs, outputs, kept, input_infos=infos)
-        if function.program.captures if baked else False:
+        if baked and function.program.captures:
             function = with_constants(function, baked)
     return Imported(function, translation.key is not None)
 

@@ -6,47 +6,19 @@ each leaving a note of where it lies in the file.
 
 from __future__ import annotations
 
-import functools
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from google.protobuf.message import DecodeError
 
 from canter.errors import FormatError
-from canter.formats.onnx.protos import FunctionProto, ModelProto, NodeProto, TensorProto
+from canter.formats.onnx.model import Model
+from canter.formats.onnx.protos import ModelProto, TensorProto
 from canter.formats.onnx.tensors import LIFTED, Storage, map_file
 
 LARGE_FIELD = 1 << 12  # bytes; smaller messages are not worth walking
 LARGE_FILE = 1 << 24  # smaller files are read, so that rewriting one leaves the loaded model alone
 MAX_DEPTH = 100  # protobuf's own limit
-
-Opsets = dict[str, int]
-
-
-def domain_of(item: Any) -> str:
-    return "" if item.domain == "ai.onnx" else item.domain
-
-
-def opsets_of(owner: Any) -> Opsets:
-    return {domain_of(entry): entry.version for entry in owner.opset_import}
-
-
-@dataclass
-class Model:
-    """A parsed model, and the storage that holds its tensors."""
-
-    path: Path
-    proto: ModelProto
-    storage: Storage
-
-    @functools.cached_property
-    def _functions(self) -> dict[tuple[str, str, str], FunctionProto]:
-        return {(domain_of(f), f.name, f.overload): f for f in self.proto.functions}
-
-    def local_function(self, node: NodeProto) -> FunctionProto | None:
-        """The function of the model's own that a node calls, if any."""
-        return self._functions.get((domain_of(node), node.op_type, node.overload)) if self._functions else None
 
 
 def read(path: Path) -> Model:

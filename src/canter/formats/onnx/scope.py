@@ -11,7 +11,7 @@ from canter import dtypes
 from canter.errors import CanterError, FormatError, OutOfMemoryError, UnsupportedError
 from canter.formats.onnx import bodies
 from canter.formats.onnx.protos import AttributeProto, FunctionProto, GraphProto, NodeProto
-from canter.formats.onnx.reader import Opsets, domain_of, opsets_of
+from canter.formats.onnx.model import Opsets, domain_of, opsets_of
 from canter.formats.onnx.rules import Node, find_rule
 from canter.formats.onnx.topology import in_order, label
 from canter.formats.onnx.translation import current_translation
@@ -39,6 +39,7 @@ class Scope:
         for node in in_order(nodes):
             location = self.location or Location(file, label=label(node))
             with located(location):
+                current_translation().count_node()
                 results = self._apply(node, [self._find(name, "input") for name in node.input], location)
                 if any(node.output[len(results) :]):
                     raise FormatError(f"{node.op_type} has {len(results)} outputs here, not {len(node.output)}")
@@ -115,6 +116,10 @@ class Subgraph:
 
     proto: GraphProto
     scope: Scope
+
+    @property
+    def output_dtypes(self) -> list[dtypes.DType]:
+        return [dtypes.from_onnx(each.type.tensor_type.elem_type or 1).numpy for each in self.proto.output]
 
     def __call__(self, *inputs: Any) -> list[Any]:
         names = [each.name for each in self.proto.input]

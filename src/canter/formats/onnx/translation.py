@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -13,8 +13,7 @@ import numpy as np
 from canter import dtypes, ops
 from canter.errors import UnsupportedError
 from canter.formats.onnx.protos import GraphProto
-from canter.formats.onnx.reader import Model
-from canter.formats.onnx.topology import all_nodes
+from canter.formats.onnx.model import Model
 from canter.ops.evaluator import Evaluation
 from canter.program import Builder, Op, Size, Symbol, TensorType, Value, current_builder, symbols_in
 
@@ -22,15 +21,15 @@ _current: ContextVar[Translation] = ContextVar("translation")
 current_translation = _current.get
 
 RANDOM_KEY = TensorType((2,), dtypes.uint32)
-_QUANTIZED_DATA = {"DequantizeLinear": slice(0, 3), "QLinearConv": slice(8, 9)}  # inputs that may be int32 weights
+MAX_NODES = 1_000_000  # with functions expanded and loops unrolled
 
 
 @dataclass
 class NeedsArguments(Exception):
-    """The program's structure depends on the values, or on the shapes, of these inputs."""
+    """The program's structure depends on the values of these inputs, and on the input sizes with these names."""
 
     values: frozenset[str]
-    shapes: frozenset[str]
+    sizes: frozenset[str]
     reason: str
 
 
@@ -41,7 +40,7 @@ class VariesInLoop(UnsupportedError):
 class Translation:
     """Holds the program's parameters: the inputs, the weights met so far, and the hidden random key."""
 
-    def __init__(self, model: Model, builder: Builder, replaced: Mapping[str, np.ndarray]) -> None:
+    def __init__(self, model: Model, builder: Builder) -> None:
         self.model, self.builder = model, builder
         self.inputs: dict[Value, str] = {}
         self.weights: dict[str, tuple[Value, np.ndarray]] = {}
@@ -49,8 +48,8 @@ class Translation:
         self.key: Value | None = None
         self.draws = 0
         self.iterations: list[Value] = []  # the counters of the loops that are being built
-        self._replaced = replaced
-        self._graphs: list[tuple[GraphProto, dict[str, Value | np.ndarray]]] = []
+        self.nodes = 0
+        self._parameters: dict[int, Value] = {}
         self._sizes: dict[Any, Size] = {}
 
     @contextlib.contextmanager
@@ -63,27 +62,21 @@ class Translation:
 
     def initializers(self, graph: GraphProto) -> dict[str, Value]:
         """A graph's initializers: the float and quantized ones as weights, the others as constants."""
-        if not graph.initializer and not graph.sparse_initializer:
-            return {}
-        found = next((values for seen, values in self._graphs if seen is graph or seen == graph), None)
-        if found is None:
-            storage = self.model.storage
-            arrays = {tensor.name: storage.array(tensor) for tensor in graph.initializer}
-            arrays |= {sparse.values.name: storage.sparse_array(sparse) for sparse in graph.sparse_initializer}
-            wide = any(array.dtype in (dtypes.int32, dtypes.int16, dtypes.uint16) for array in arrays.values())
-            quantized = _quantized_names(graph) if wide else set()
-            found = {
-                name: self._weight(name, array) if name in quantized or _is_weight(array) else array
-                for name, array in arrays.items()
-            }
-            self._graphs.append((graph, found))
-        return {name: item if isinstance(item, Value) else ops.constant(item) for name, item in found.items()}
+        weights, constants = self.model.initializers(graph)
+        values = {name: ops.constant(array) for name, array in constants.items()}
+        return values | {name: self._weight(name, array) for name, array in weights.items()}
 
     def _weight(self, name: str, array: np.ndarray) -> Value:
-        unique = name if name not in self.weights else f"{name}#{len(self.weights)}"  # subgraphs may reuse names
-        value = self.builder.parameter(TensorType(array.shape, array.dtype))
-        self.weights[unique] = value, self._replaced.get(unique, array)
-        return value
+        if id(array) not in self._parameters:
+            unique = name if name not in self.weights else f"{name}#{len(self.weights)}"  # subgraphs may reuse names
+            self._parameters[id(array)] = self.builder.parameter(TensorType(array.shape, array.dtype))
+            self.weights[unique] = self._parameters[id(array)], array
+        return self._parameters[id(array)]
+
+    def count_node(self) -> None:
+        self.nodes += 1
+        if self.nodes > MAX_NODES:
+            raise UnsupportedError(f"the model expands to more than {MAX_NODES} nodes")
 
     def random_key(self) -> Value:
         self.key = self.key or self.builder.parameter(RANDOM_KEY)
@@ -105,12 +98,14 @@ class Translation:
         weights = {weight: name for name, (weight, _) in self.weights.items() if weight in leaves}
         if self.key in leaves:
             raise UnsupportedError(f"{what} must be fixed, but depends on random numbers")
-        if any(leaf not in weights and leaf not in self.inputs for leaf in leaves):
+        outer = symbols_in(tuple(leaf.type for leaf in self.inputs))
+        if any(leaf not in weights and leaf not in self.inputs for leaf in leaves) or not symbols <= outer:
             raise VariesInLoop(f"{what} must be fixed, but depends on the state of a loop")
-        by_value = frozenset(name for leaf, name in self.inputs.items() if leaf in leaves)
-        by_shape = frozenset(name for leaf, name in self.inputs.items() if symbols & symbols_in(leaf.type))
-        if by_value or by_shape:
-            raise NeedsArguments(by_value, by_shape, what)
+        names = frozenset(name for leaf, name in self.inputs.items() if leaf in leaves)
+        if names or symbols:
+            sources = [*map(repr, sorted(names)), *(f"the size {symbol}" for symbol in sorted(symbols, key=str))]
+            reason = f"{what} must be fixed, but depends on {', '.join(sources)}"
+            raise NeedsArguments(names, frozenset(symbol.name for symbol in symbols), reason)
         self.frozen.update(weights.values())
         evaluation = Evaluation()
         evaluation.values.update({weight: self.weights[name][1] for weight, name in weights.items()})
@@ -119,16 +114,6 @@ class Translation:
                 results = evaluation.apply(op, [evaluation.values[operand] for operand in op.operands])
                 evaluation.values.update(zip(op.results, results))
         return evaluation.values[value]
-
-
-def _is_weight(array: np.ndarray) -> bool:
-    info = dtypes.info(array.dtype)
-    return info.kind in dtypes.INEXACT | dtypes.STRING or (info.kind in dtypes.INTEGER and info.bits <= 8)
-
-
-def _quantized_names(graph: GraphProto) -> set[str]:
-    nodes = (node for node in all_nodes(graph.node) if node.op_type in _QUANTIZED_DATA)
-    return {name for node in nodes for name in node.input[_QUANTIZED_DATA[node.op_type]]}
 
 
 def _open_builders() -> Iterator[Builder]:
@@ -140,7 +125,7 @@ def _open_builders() -> Iterator[Builder]:
 
 def _sources(value: Value) -> tuple[list[Op], set[Value], set[Symbol]]:
     """The ops that compute a value, in order, and the parameters and symbols that they start from."""
-    steps, values, symbols = [], {value}, set[Symbol]()
+    steps, values, symbols, defined = [], {value}, set[Symbol](), set[Symbol]()
     for builder in _open_builders():
         for op in reversed(builder.ops):
             if values.isdisjoint(op.results) and not (op.kind is ops.define_size and op["symbol"] in symbols):
@@ -150,4 +135,6 @@ def _sources(value: Value) -> tuple[list[Op], set[Value], set[Symbol]]:
             values.update(op.inputs)
             for each in (op, *(inner for region in op.regions for inner in region.walk())):
                 symbols |= symbols_in(each)
-    return steps[::-1], values, symbols
+                if each.kind is ops.define_size:
+                    defined.add(each["symbol"])
+    return steps[::-1], values, symbols - defined

@@ -8,16 +8,16 @@ from collections.abc import Callable
 
 from canter import dtypes, ops
 from canter.formats.onnx.rules.operands import broadcast, fixed, is_float, one_of, scalar
-from canter.formats.onnx.rules.registry import rule
+from canter.formats.onnx.rules.registry import Node, rule
 from canter.formats.onnx.translation import current_translation
 from canter.program import Value, sizes
 
 _UNARY = {
-    "Acos": "acos", "Acosh": "acosh", "Asin": "asin", "Asinh": "asinh", "Atan": "atan", "Atanh": "atanh",
-    "BitwiseNot": "not_", "Ceil": "ceil", "Cos": "cosine", "Cosh": "cosh", "Exp": "exponential",
-    "Expm1": "exponential_minus_one", "Floor": "floor", "Log": "log", "Log1p": "log_plus_one", "Neg": "negate",
-    "Not": "not_", "Round": "round_nearest_even", "Sigmoid": "logistic", "Sin": "sine", "Sinh": "sinh",
-    "Sqrt": "sqrt", "Tan": "tan", "Tanh": "tanh",
+    "Acos": ops.acos, "Acosh": ops.acosh, "Asin": ops.asin, "Asinh": ops.asinh, "Atan": ops.atan, "Atanh": ops.atanh,
+    "BitwiseNot": ops.not_, "Ceil": ops.ceil, "Cos": ops.cosine, "Cosh": ops.cosh, "Exp": ops.exponential,
+    "Expm1": ops.exponential_minus_one, "Floor": ops.floor, "Log": ops.log, "Log1p": ops.log_plus_one,
+    "Neg": ops.negate, "Not": ops.not_, "Round": ops.round_nearest_even, "Sigmoid": ops.logistic, "Sin": ops.sine,
+    "Sinh": ops.sinh, "Sqrt": ops.sqrt, "Tan": ops.tan, "Tanh": ops.tanh,
 }  # fmt: skip
 _BINARY: dict[str, Callable[..., Value]] = {
     "Add": ops.add, "Sub": ops.subtract, "Mul": ops.multiply, "Div": ops.divide,
@@ -28,12 +28,21 @@ _BINARY: dict[str, Callable[..., Value]] = {
 }  # fmt: skip
 _VARIADIC = {"Max": ops.maximum, "Min": ops.minimum, "Sum": ops.add}
 
-for _name, _unary in _UNARY.items():
-    rule(_name)((lambda kind: lambda x: getattr(ops, kind)(x))(_unary))
-for _name, _binary in _BINARY.items():
-    rule(_name)((lambda kind: lambda a, b: kind(*broadcast(a, b)))(_binary))
-for _name, _variadic in _VARIADIC.items():
-    rule(_name)((lambda kind: lambda *inputs: functools.reduce(kind, broadcast(*inputs)))(_variadic))
+
+@rule(*_UNARY)
+def unary(x: Value, *, node: Node) -> Value:
+    return _UNARY[node.op_type](x)
+
+
+@rule(*_BINARY)
+def binary(a: Value, b: Value, *, node: Node) -> Value:
+    return _BINARY[node.op_type](*broadcast(a, b))
+
+
+@rule(*_VARIADIC)
+def variadic(*inputs: Value, node: Node) -> Value:
+    return functools.reduce(_VARIADIC[node.op_type], broadcast(*inputs))
+
 
 rule("Mean", widen=True)(lambda *inputs: functools.reduce(ops.add, broadcast(*inputs)) / len(inputs))
 rule("Where")(lambda condition, x, y: ops.select(*broadcast(condition, x, y)))

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from canter import dtypes, ops
 from canter.errors import OutOfRangeError, ShapeError
 from canter.formats.onnx.rules.operands import (
     axis_of,
     element,
     fixed_size,
+    is_float,
     one_of,
     part,
     positions,
@@ -18,7 +21,7 @@ from canter.formats.onnx.rules.operands import (
 )
 from canter.formats.onnx.rules.registry import rule
 from canter.ops.constraints import size_at_most
-from canter.program import Size, Value, sizes
+from canter.program import OpKind, Size, Value, sizes
 
 _COMBINERS = {"none": None, "add": ops.add, "mul": ops.multiply, "max": ops.maximum, "min": ops.minimum}
 _SUBSETS = (ops.reshape, ops.slice, ops.transpose, ops.broadcast_in_dim, ops.reverse, ops.gather)
@@ -67,6 +70,17 @@ def gather(x: Value, indices: Value, *, axis: int = 0) -> Value:
     return ops.full(shape, 0, x.dtype) if size == 0 else ops.take(x, indices, axis)
 
 
+def _scattered(scatter: Callable[..., Value], x: Value, updates: Value, reduction: str) -> Value:
+    """Apply `scatter(data, updates, combiner)` with one of ONNX's reductions."""
+    if reduction != "mean":
+        return scatter(x, updates, one_of("reduction", reduction, _COMBINERS))
+    work = dtypes.float64 if is_float(x) else dtypes.uint64 if x.dtype == dtypes.uint64 else dtypes.int64
+    data, updates = ops.cast(x, work), ops.cast(updates, work)
+    total, count = scatter(data, updates, ops.add), scatter(ops.full_like(data, 1), ops.full_like(updates, 1), ops.add)
+    mean = total / count
+    return ops.cast(mean if is_float(x) else ops.select(mean * count > total, mean - 1, mean), x.dtype)
+
+
 def _coordinates(indices: Value, x: Value, axis: int) -> Value:
     """For each of the indices along one axis, its whole position in `x`."""
     if indices.rank != x.rank:
@@ -90,8 +104,9 @@ def gather_elements(x: Value, indices: Value, *, axis: int = 0) -> Value:
 
 @rule("ScatterElements", "Scatter")
 def scatter_elements(x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none") -> Value:
-    indices, kind = _coordinates(indices, x, axis := axis_of(axis, x.rank)), one_of("reduction", reduction, _COMBINERS)
-    changed = ops.put_along_axis(_corner(x, indices, axis), indices, updates, axis, kind)
+    indices = _coordinates(indices, x, axis := axis_of(axis, x.rank))
+    corner = _corner(x, indices, axis)
+    changed = _scattered(lambda y, new, kind: ops.put_along_axis(y, indices, new, axis, kind), corner, updates, reduction)
     return ops.dynamic_update_slice(x, changed, *[ops.constant(0, dtypes.int64)] * x.rank)
 
 
@@ -126,16 +141,20 @@ def gather_nd(x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
 @rule("ScatterND")
 def scatter_nd(x: Value, indices: Value, updates: Value, *, reduction: str = "none") -> Value:
     indices, depth = _index_vectors(indices, x, 0)
-    return ops.scatter(
-        x,
-        indices,
-        ops.reshape(updates, shape=indices.shape[:-1] + x.shape[depth:]),
-        update_window_dims=range(indices.rank - 1, indices.rank - 1 + x.rank - depth),
-        inserted_window_dims=range(depth),
-        scatter_dims_to_operand_dims=range(depth),
-        index_vector_dim=indices.rank - 1,
-        update_computation=ops.update_region(one_of("reduction", reduction, _COMBINERS), x.dtype),
-    )[0]
+
+    def scatter(data: Value, new: Value, kind: OpKind | None) -> Value:
+        return ops.scatter(
+            data,
+            indices,
+            new,
+            update_window_dims=range(indices.rank - 1, indices.rank - 1 + x.rank - depth),
+            inserted_window_dims=range(depth),
+            scatter_dims_to_operand_dims=range(depth),
+            index_vector_dim=indices.rank - 1,
+            update_computation=ops.update_region(kind, data.dtype),
+        )[0]
+
+    return _scattered(scatter, x, ops.reshape(updates, shape=indices.shape[:-1] + x.shape[depth:]), reduction)
 
 
 @rule("TensorScatter")

@@ -5,9 +5,11 @@ from __future__ import annotations
 from canter import dtypes, ops
 from canter.dtypes import DType
 from canter.errors import ShapeError
-from canter.formats.onnx.rules.operands import common_shape, is_float
+from canter.formats.onnx.rules.operands import common_shape, is_float, positions, spread
+from canter.formats.onnx.rules.reductions import total
 from canter.formats.onnx.rules.registry import rule
-from canter.ops.constraints import same_dtype
+from canter.ops.constraints import same_dtype, same_size, spell
+from canter.ops.loops import scan_with
 from canter.program import Value
 
 
@@ -73,3 +75,25 @@ def gemm(
     return ops.cast(
         y if c is None or beta == 0 else y + ops.broadcast_to(ops.cast(c, y.dtype) * beta, y.shape), a.dtype
     )
+
+
+@rule("Det", widen=True)
+def det(x: Value) -> Value:
+    """Gaussian elimination, one column in each step. Rows stay in place, and a pivot's row is struck out."""
+    batch, rank = list(range(x.rank - 2)), x.rank
+    size = same_size(x.shape[-2], x.shape[-1], "a determinant needs square matrices, not ", *spell(x.shape))
+
+    def eliminate(rows: Value, free: Value, product: Value, turn: Value) -> list[Value]:
+        column = total(ops.select(ops.equal(positions(x.shape, rank - 1), turn), rows, 0), [rank - 1])
+        places = positions(column.shape, rank - 2)
+        best = spread(ops.argmax(ops.select(free, abs(column), -1), rank - 2, dtypes.int64), column.shape, *batch)
+        chosen = ops.equal(places, best)
+        pivot = total(ops.select(chosen, column, 0), [rank - 2])
+        row = total(ops.select(spread(chosen, x.shape, *range(rank - 1)), rows, 0), [rank - 2])
+        factors = column / spread(ops.select(ops.equal(pivot, 0), 1, pivot), column.shape, *batch)
+        rows = rows - spread(factors, x.shape, *range(rank - 1)) * spread(row, x.shape, *batch, rank - 1)
+        odd = ops.reduce_with(ops.xor, free & (places < best), [rank - 2])
+        return [rows, free & ~chosen, product * ops.select(odd, -pivot, pivot)]
+
+    start = [x, ops.full(x.shape[:-1], True, dtypes.bool_), ops.full(x.shape[:-2], 1, x.dtype)]
+    return scan_with(eliminate, start, [positions([size], 0)], size)[2]

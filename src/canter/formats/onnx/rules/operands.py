@@ -59,6 +59,17 @@ def flat(x: Value) -> Value:
 
 
 def element(x: Value, index: int) -> Value:
+    """One element as a scalar. It is taken from where it was made, so that what is known of it stays known."""
+    op = x.op
+    if op and op.kind is ops.reshape:
+        return element(op.operands[0], index)
+    if op and op.kind is ops.convert:
+        return ops.cast(element(op.operands[0], index), x.dtype)
+    if op and op.kind is ops.concatenate and x.rank == 1 and x.type.is_static:
+        for piece in op.operands:
+            if index < piece.type.size:
+                return element(piece, index)
+            index -= piece.type.size
     return scalar(ops.slice_axis(flat(x), 0, index, index + 1))
 
 
@@ -83,7 +94,8 @@ def held_sizes(x: Value) -> list[Size] | None:
 
 def size_of(x: Value, least: int | None = 0) -> Size:
     """One integer as a size, which is defined at run time if it is not known."""
-    return current_translation().size(ops.cast(scalar(x), dtypes.int64), least)
+    x = element(scalar(x), 0)
+    return current_translation().size(ops.constant(held[0]) if (held := held_sizes(x)) else ops.cast(x, dtypes.int64), least)
 
 
 def sizes_of(given: Value | Sequence[int], what: str, least: int | None = 0) -> list[Size]:

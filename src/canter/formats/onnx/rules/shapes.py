@@ -95,8 +95,10 @@ def reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
 
 def _reshape_at_run_time(x: Value, shape: Value, allowzero: int) -> Value:
     wanted = elements(ops.cast(shape, dtypes.int64), "the shape")
-    if not allowzero:
-        wanted[: x.rank] = [ops.select(ops.equal(n, 0), size, n) for n, size in zip(wanted, x.shape)]
+    for axis, (n, size) in enumerate(zip(wanted, x.shape)):
+        held = held_sizes(n)
+        if not allowzero and (held is None or held[0] == 0 or not sizes.at_most(0, held[0])):
+            wanted[axis] = ops.select(ops.equal(n, 0), size, n)
     others = ops.constant(1, dtypes.int64)
     for n in wanted:
         others = others * ops.select(ops.equal(n, -1), 1, n)

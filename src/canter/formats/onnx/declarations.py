@@ -1,0 +1,96 @@
+"""The types that a graph declares for its inputs and outputs, completed where need be by the arguments of a call."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from canter import dtypes
+from canter.core import Array, TensorSpec
+from canter.core.tracing import as_array
+from canter.errors import ArgumentError, FormatError, UnsupportedError
+from canter.formats.onnx.protos import GraphProto, TypeProto
+from canter.ops.effects import LARGEST_SIZE
+from canter.program import Size, TensorType, sizes
+
+_NO_NAME = ("", "None", "*")  # how converters spell an unknown size, which equals no other
+
+
+def inputs(graph: GraphProto) -> dict[str, TypeProto]:
+    """The inputs that a caller gives: old files list the initializers as inputs too."""
+    initialized = {tensor.name for tensor in (*graph.initializer, *(s.values for s in graph.sparse_initializer))}
+    for each in (*graph.input, *graph.output):
+        if not isinstance(each.name, str) or not each.name:
+            raise FormatError("an input or output of the graph has no valid name")
+    declared = {each.name: each.type for each in graph.input if each.name not in initialized}
+    for name, type in declared.items():
+        if (kind := type.WhichOneof("value")) in ("map_type", "opaque_type"):
+            raise UnsupportedError(f"the input {name!r} has a {kind.replace('_', ' ')}, which is not supported")
+    return declared
+
+
+def _tensor(type: TypeProto) -> Any:
+    return type.sparse_tensor_type if type.HasField("sparse_tensor_type") else type.tensor_type
+
+
+def _size(dim: Any, anonymous: str, named: bool) -> Size:
+    if dim.HasField("dim_value") and dim.dim_value >= 0:
+        if dim.dim_value > LARGEST_SIZE:
+            raise FormatError(f"the declared size {dim.dim_value} is larger than any memory")
+        return dim.dim_value
+    name = str(dim.dim_param)
+    return sizes.symbol(name if named and name not in _NO_NAME and not name.startswith("?") else anonymous)
+
+
+def input_types(name: str, type: TypeProto, named: bool = True) -> TensorType | None:
+    """The input's type, if it is a tensor whose element type and rank are declared."""
+    tensor = _tensor(type)
+    if not tensor.elem_type or not tensor.HasField("shape"):
+        return None
+    shape = tuple(_size(dim, f"{name}_dim{axis}", named) for axis, dim in enumerate(tensor.shape.dim))
+    return TensorType(shape, dtypes.from_onnx(tensor.elem_type).numpy)
+
+
+def argument_types(name: str, type: TypeProto, argument: Any, named: bool = True) -> Any:
+    """The input's tree of types, with the rank, length or absence that this argument has."""
+    if type.HasField("optional_type"):
+        return None if argument is None else argument_types(name, type.optional_type.elem_type, argument, named)
+    if type.HasField("sequence_type"):
+        if not isinstance(argument, list):
+            raise ArgumentError(f"argument {name!r} is a sequence, so it must be a list of arrays")
+        # One name in a sequence's type does not make its tensors equally large.
+        return [argument_types(f"{name}_{i}", type.sequence_type.elem_type, x, False) for i, x in enumerate(argument)]
+    if declared := input_types(name, type, named):
+        return declared
+    x = argument if isinstance(argument, Array) or hasattr(argument, "ndim") else as_array(argument)
+    dtype = dtypes.from_onnx(code) if (code := _tensor(type).elem_type) else dtypes.info(x.dtype)
+    return TensorType(tuple(sizes.symbol(f"{name}_dim{axis}") for axis in range(x.ndim)), dtype.numpy)
+
+
+def spec(name: str, type: TypeProto) -> Any:
+    """A declaration as a signature shows it. A sequence is a list of one spec, whatever its length."""
+    if type.HasField("optional_type"):
+        return spec(name, type.optional_type.elem_type)
+    if type.HasField("sequence_type"):
+        return [spec(name, type.sequence_type.elem_type)]
+    if not (tensor := _tensor(type)).elem_type:
+        return None
+    declared = input_types(name, type)
+    return TensorSpec.of(declared, name) if declared else TensorSpec(None, dtypes.from_onnx(tensor.elem_type), name=name)
+
+
+def bind(declared: Mapping[str, TypeProto], args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments of a call by name, in order. An optional input may be left out."""
+    given = dict(zip(declared, args))
+    surplus = [name for name in kwargs if name in given or name not in declared]
+    given.update(kwargs)
+    missing = [name for name, type in declared.items() if name not in given and not type.HasField("optional_type")]
+    if len(args) > len(declared):
+        problem = f"{len(args)} arguments were given for {len(declared)} inputs"
+    elif surplus:
+        problem = f"the input {surplus[0]!r} " + ("was given twice" if surplus[0] in declared else "does not exist")
+    elif missing:
+        problem = f"missing input{'s' * (len(missing) > 1)} {', '.join(map(repr, missing))}"
+    else:
+        return {name: list(x) if isinstance(x := given.get(name), tuple) else x for name in declared}
+    raise ArgumentError(problem, hint=f"The inputs are: {', '.join(map(repr, declared)) or 'none'}.")

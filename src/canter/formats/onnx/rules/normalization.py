@@ -1,0 +1,80 @@
+"""Normalizations. Variances are taken about the mean: ONNX's bodies subtract two squares, which loses precision."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from canter import dtypes, ops
+from canter.formats.onnx.rules.operands import axis_of, dtype_of, one_of, spread
+from canter.formats.onnx.rules.reductions import kept, mean, restored, total
+from canter.formats.onnx.rules.registry import Node, rule
+from canter.program import Value
+
+
+def standardized(x: Value, axes: Sequence[int], epsilon: float, centre: bool = True) -> tuple[Value, Value, Value]:
+    """`x` with unit variance, and with zero mean if `centre`; that mean; and the reciprocal of the deviation."""
+    average = mean(x, axes)
+    x = x - restored(average, x, axes) if centre else x
+    factor = ops.rsqrt(mean(x * x, axes) + epsilon)
+    return x * restored(factor, x, axes), kept(average, x, axes), kept(factor, x, axes)
+
+
+def scaled(x: Value, scale: Value, bias: Value | None) -> Value:
+    y = x * ops.broadcast_to(ops.cast(scale, x.dtype), x.shape)
+    return y if bias is None else y + ops.broadcast_to(ops.cast(bias, x.dtype), x.shape)
+
+
+def _by_channel(x: Value, scale: Value, bias: Value) -> Value:
+    axes = range(1, 1 + scale.rank)
+    return x * spread(ops.cast(scale, x.dtype), x.shape, *axes) + spread(ops.cast(bias, x.dtype), x.shape, *axes)
+
+
+@rule("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization")
+def layer_normalization(
+    x: Value, scale: Value, bias: Value | None = None, *, node: Node, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> tuple[Value, ...]:
+    work = dtypes.float64 if dtypes.float64 in (x.dtype, dtype_of(stash_type)) else dtypes.float32
+    centre = node.op_type == "LayerNormalization"
+    y, *statistics = standardized(ops.cast(x, work), range(axis_of(axis, x.rank), x.rank), epsilon, centre)
+    y = ops.cast(scaled(y, scale, bias), x.dtype if centre else scale.dtype)
+    return y, *(ops.cast(each, dtype_of(stash_type)) for each in statistics[not centre :])
+
+
+@rule("InstanceNormalization", widen=True)
+def instance_normalization(x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5) -> Value:
+    return _by_channel(standardized(x, range(2, x.rank), epsilon)[0], scale, bias)
+
+
+@rule("GroupNormalization", widen=True)
+def group_normalization(
+    x: Value, scale: Value, bias: Value, *, node: Node, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
+) -> Value:
+    groups = ops.reshape(x, shape=(x.shape[0], num_groups, x.shape[1] // num_groups, *x.shape[2:]))
+    y = standardized(groups, range(2, groups.rank), epsilon)[0]
+    if node.opset < 21:  # the scale and bias were for each group
+        return ops.reshape(_by_channel(y, scale, bias), shape=x.shape)
+    return _by_channel(ops.reshape(y, shape=x.shape), scale, bias)
+
+
+@rule("BatchNormalization")
+def batch_normalization(
+    x: Value, *given: Value, node: Node, epsilon: float = 1e-5, momentum: float = 0.9, training_mode: int = 0, spatial: int = 1
+) -> tuple[Value, ...]:
+    data = ops.cast(x, ops.working_dtype(x.dtype))
+    scale, bias, average, variance = (ops.cast(each, data.dtype) for each in given)
+    statistics: list[Value] = []
+    if training_mode or (node.opset < 14 and node.outputs > 1):
+        axes = [0, *range(1 + scale.rank, x.rank)]
+        centred = data - restored(batch_mean := mean(data, axes), data, axes)
+        old, (average, variance) = (average, variance), (batch_mean, mean(centred * centred, axes))
+        running = [a * momentum + b * (1 - momentum) for a, b in zip(old, (average, variance))]
+        statistics = [ops.cast(each, given[2].dtype) for each in (*running, average, variance)]
+    factor = scale * ops.rsqrt(variance + epsilon)
+    return ops.cast(_by_channel(data, factor, bias - average * factor), x.dtype), *statistics
+
+
+@rule("LpNormalization", widen=True)
+def lp_normalization(x: Value, *, axis: int = -1, p: int = 2) -> Value:
+    axes = [axis_of(axis, x.rank)]
+    norm = ops.sqrt(total(x * x, axes)) if one_of("p", p, (1, 2)) == 2 else total(abs(x), axes)
+    return x / restored(ops.select(ops.equal(norm, 0), 1, norm), x, axes)

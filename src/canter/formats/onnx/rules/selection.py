@@ -1,0 +1,165 @@
+"""Ops that pick elements by their values, most of them with results whose size depends on the data."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from canter import dtypes, ops
+from canter.dtypes import int64
+from canter.errors import UnsupportedError
+from canter.formats.onnx.rules.indexing import checked_indices
+from canter.formats.onnx.rules.operands import axis_of, flat, one_of, part, positions, scalar, size_of, spread, stack
+from canter.formats.onnx.rules.reductions import reduce, total
+from canter.formats.onnx.rules.registry import rule
+from canter.ops.constraints import size_at_most
+from canter.program import Shape, Value, sizes
+
+
+def _true_places(mask: Value) -> Value:
+    """The positions, in order, at which a vector is true."""
+    ones = ops.cast(mask, int64)
+    count = size_of(total(ones, [0]))
+    targets = ops.select(mask, ops.cumulative(ops.add, ones, 0) - 1, -1)  # a scatter drops what lies outside
+    return ops.put_along_axis(ops.full([count], 0, int64), targets, positions(mask.shape, 0), 0)
+
+
+def _unravel(places: Value, shape: Shape) -> list[Value]:
+    quotients = [places / sizes.product(shape[axis + 1 :]) for axis in range(len(shape))]
+    return [ops.remainder(each, size) if axis else each for axis, (each, size) in enumerate(zip(quotients, shape))]
+
+
+def _take(x: Value, places: Value, axis: int) -> Value:
+    """`take` at places that are in range, so that there are none if the dimension is empty."""
+    if sizes.differ(x.shape[axis], 0):
+        return ops.take(x, places, axis)
+    zeros = [0] * x.rank
+    extra = [int(each == axis) for each in range(x.rank)]
+    padded = ops.pad(x, ops.constant(0, x.dtype), edge_padding_low=zeros, edge_padding_high=extra, interior_padding=zeros)
+    return ops.take(padded, places, axis)
+
+
+@rule("NonZero")
+def non_zero(x: Value) -> Value:
+    places = _true_places(flat(ops.cast(x, dtypes.bool_)))
+    return stack(_unravel(places, x.shape), 0) if x.rank else ops.full([0, *places.shape], 0, int64)
+
+
+@rule("Compress")
+def compress(x: Value, condition: Value, *, axis: int | None = None) -> Value:
+    x, axis = (flat(x), 0) if axis is None else (x, axis_of(axis, x.rank))
+    return _take(x, checked_indices(_true_places(condition), x.shape[axis], axis), axis)
+
+
+@rule("TopK")
+def top_k(
+    x: Value, count: Value | None = None, *, k: int = 0, axis: int = -1, largest: int = 1, sorted: int = 1
+) -> tuple[Value, ...]:
+    axis, wanted = axis_of(axis, x.rank), k if count is None else size_of(count)
+    size_at_most(wanted, x.shape[axis], "cannot take the top ", wanted, " of ", x.shape[axis], " elements")
+    ordered = ops.sort_by_keys([x, positions(x.shape, axis)], axis, descending=bool(largest))
+    return tuple(ops.slice_axis(each, axis, 0, wanted) for each in ordered)
+
+
+@rule("Unique")
+def unique(x: Value, *, axis: int | None = None, sorted: int = 1) -> tuple[Value, ...]:
+    x, axis = (flat(x), 0) if axis is None else (x, axis_of(axis, x.rank))
+    count, width = x.shape[axis], sizes.product(size for each, size in enumerate(x.shape) if each != axis)
+    rows = ops.reshape(ops.move_axis(x, axis, 0), shape=(count, width))
+    steps = positions([count], 0)
+
+    def sort_by_column(turn: Value, order: Value) -> Value:
+        column = flat(ops.dynamic_slice_axis(rows, 1, ops.subtract(width - 1, turn), 1))
+        return ops.sort_by_keys([_take(column + 0, order, 0), order], 0)[1]  # adding 0 turns -0 into 0
+
+    (order,) = ops.counted_loop(width, sort_by_column, [steps])
+    differs = ops.not_equal(_take(rows, order, 0), _take(rows, _take(order, steps - 1, 0), 0))
+    starts = reduce(ops.or_, differs, [1]) | ops.equal(steps, 0)
+    firsts = _take(order, _true_places(starts), 0)
+    inverse = ops.put_along_axis(steps, order, ops.cumulative(ops.add, ops.cast(starts, int64), 0) - 1, 0)
+    if not sorted:
+        ranks = positions(firsts.shape, 0)
+        firsts, sources = ops.sort_by_keys([firsts, ranks], 0)
+        inverse = _take(ops.put_along_axis(ranks, sources, ranks, 0), inverse, 0)
+    counts = ops.put_along_axis(ops.full_like(firsts, 0), inverse, ops.full_like(inverse, 1), 0, ops.add)
+    return _take(x, firsts, axis), firsts, inverse, counts
+
+
+def _overlap(boxes: Sequence[Value], others: Sequence[Value]) -> Value:
+    """Intersection over union, of boxes given as two low and two high coordinates."""
+    sides = [ops.minimum(boxes[i + 2], others[i + 2]) - ops.maximum(boxes[i], others[i]) for i in range(2)]
+    shared = ops.maximum(sides[0], 0) * ops.maximum(sides[1], 0)
+    first, second = ((each[2] - each[0]) * (each[3] - each[1]) for each in (boxes, others))
+    return shared / (first + second - shared)
+
+
+@rule("NonMaxSuppression")
+def non_max_suppression(
+    boxes: Value,
+    scores: Value,
+    limit: Value | None = None,
+    overlap: Value | None = None,
+    threshold: Value | None = None,
+    *,
+    center_point_box: int = 0,
+) -> Value:
+    shape = scores.shape
+    a, b, c, d = (spread(part(boxes, 2, i), shape, 0, 2) for i in range(4))
+    if center_point_box:
+        corners = [a - c / 2, b - d / 2, a + c / 2, b + d / 2]
+    else:
+        corners = [ops.minimum(a, c), ops.minimum(b, d), ops.maximum(a, c), ops.maximum(b, d)]
+    most = 0 if limit is None else size_of(ops.clamp(0, scalar(limit), shape[2]))
+    if most == 0:
+        return ops.full([0, 3], 0, int64)
+
+    def pick_best(turn: Value, alive: Value, picked: Value) -> list[Value]:
+        """One more box for every image and class at once."""
+        best = spread(ops.argmax(ops.select(alive, scores, -np.inf), 2, int64), shape, 0, 1)
+        chosen = ops.equal(best, positions(shape, 2))
+        box = [spread(total(ops.select(chosen, each, 0), [2]), shape, 0, 1) for each in corners]
+        covered = _overlap(corners, box) > (0 if overlap is None else scalar(overlap))
+        found = ops.expand(reduce(ops.maximum, ops.select(chosen & alive, best, -1), [2]), 2)
+        return [turn + 1, alive & ~covered & ~chosen, ops.put_along_axis(picked, ops.broadcast_to(turn, found.shape), found, 2)]
+
+    alive = scores > (-np.inf if threshold is None else scalar(threshold))
+    start = [ops.constant(0, int64), alive, ops.full((*shape[:2], most), -1, int64)]
+    picked = ops.loop(lambda turn, alive, _: (turn < most) & reduce(ops.or_, alive, range(3)), pick_best, start)[2]
+    places = _true_places(flat(picked >= 0))
+    return stack([*_unravel(places, picked.shape)[:2], _take(flat(picked), places, 0)], 1)
+
+
+@rule("TfIdfVectorizer")
+def tf_idf_vectorizer(
+    x: Value,
+    *,
+    mode: str,
+    min_gram_length: int,
+    max_gram_length: int,
+    max_skip_count: int,
+    ngram_counts: Sequence[int],
+    ngram_indexes: Sequence[int],
+    pool_int64s: Sequence[int] = (),
+    pool_strings: Sequence[str] = (),
+    weights: Sequence[float] = (),
+) -> Value:
+    if pool_strings or max_skip_count > 1024:
+        raise UnsupportedError("TfIdfVectorizer is supported for integers, with up to 1024 skips")
+    rows = ops.cast(x if x.rank == 2 else ops.expand(x, 0), int64)
+    counts = []
+    for length, (start, end) in enumerate(zip(ngram_counts, [*ngram_counts[1:], len(pool_int64s)]), 1):
+        grams = np.array(pool_int64s[start:end], np.int64).reshape(-1, length)
+        found = ops.full([rows.shape[0], len(grams)], 0, dtypes.float32)
+        for step in range(1, max_skip_count + 2 if length > 1 else 2) if min_gram_length <= length <= max_gram_length else ():
+            shape = (rows.shape[0], sizes.maximum(rows.shape[1] - (length - 1) * step, 0), *grams.shape)
+            places = positions((shape[1], length), 0) + positions((shape[1], length), 1) * step
+            same = ops.equal(spread(_take(rows, places, 1), shape, 0, 1, 3), spread(ops.constant(grams), shape, 2, 3))
+            found = found + total(ops.cast(reduce(ops.and_, same, [3]), dtypes.float32), [1])
+        counts.append(found)
+    found = ops.concatenate(*counts, dimension=1)
+    targets = spread(ops.constant(ngram_indexes, int64), found.shape, 1)
+    y = ops.put_along_axis(ops.full([rows.shape[0], max(ngram_indexes) + 1], 0, found.dtype), targets, found, 1, ops.add)
+    y = ops.minimum(y, 1) if one_of("mode", mode, ("TF", "IDF", "TFIDF")) == "IDF" else y
+    y = y * spread(ops.constant(weights, y.dtype), y.shape, 1) if weights and mode != "TF" else y
+    return y if x.rank == 2 else flat(y)
