@@ -76,7 +76,9 @@ def spec(name: str, type: TypeProto) -> Any:
     if not (tensor := _tensor(type)).elem_type:
         return None
     declared = input_types(name, type)
-    return TensorSpec.of(declared, name) if declared else TensorSpec(None, dtypes.from_onnx(tensor.elem_type), name=name)
+    return (
+        TensorSpec.of(declared, name) if declared else TensorSpec(None, dtypes.from_onnx(tensor.elem_type), name=name)
+    )
 
 
 def bind(declared: Mapping[str, TypeProto], args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:

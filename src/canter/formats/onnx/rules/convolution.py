@@ -50,7 +50,9 @@ class Windows:
         if min([*self.strides, *self.dilations], default=1) < 1:
             raise InvalidValueError("strides and dilations must be positive")
         if one_of("auto_pad", auto_pad, _PADDINGS).startswith("SAME"):
-            covered = [(sizes.ceildiv(n, step) - 1) * step + span for n, step, span in zip(space, self.strides, self.spans)]
+            covered = [
+                (sizes.ceildiv(n, step) - 1) * step + span for n, step, span in zip(space, self.strides, self.spans)
+            ]
             self.padding = [_halves(sizes.maximum(total - n, 0), auto_pad) for total, n in zip(covered, space)]
         elif auto_pad == "VALID":
             self.padding = [(0, 0)] * rank
@@ -62,7 +64,9 @@ class Windows:
 
     def check_fit(self, space: Shape) -> None:
         for size, span, (low, high) in zip(space, self.spans, self.padding):
-            size_at_most(span, low + size + high, "a window of ", span, " does not fit the padded size ", low + size + high)
+            size_at_most(
+                span, low + size + high, "a window of ", span, " does not fit the padded size ", low + size + high
+            )
 
     def counts(self, space: Shape) -> list[Size]:
         return [ops.window_count(*row) for row in zip(space, self.spans, self.padding, self.strides)]
@@ -87,7 +91,9 @@ def with_bias(y: Value, bias: Value | None) -> Value:
 
 
 @rule("Conv")
-def conv(x: Value, w: Value, bias: Value | None = None, *, group: int = 1, kernel_shape: Ints = (), **given: Any) -> Value:
+def conv(
+    x: Value, w: Value, bias: Value | None = None, *, group: int = 1, kernel_shape: Ints = (), **given: Any
+) -> Value:
     same_dtype(x.type, w.type)
     windows = Windows.over(x.shape[2:], w.shape[2:], **given)
     windows.check_fit(x.shape[2:])
@@ -114,7 +120,9 @@ def conv_transpose(
     crops = windows.padding
     if output_shape or one_of("auto_pad", auto_pad, _PADDINGS).startswith("SAME"):
         wanted = output_shape[-rank:] or [size * step for size, step in zip(space, windows.strides)]
-        full = [(n - 1) * step + span + extra for n, step, span, extra in zip(space, windows.strides, windows.spans, extras)]
+        full = [
+            (n - 1) * step + span + extra for n, step, span, extra in zip(space, windows.strides, windows.spans, extras)
+        ]
         halves = [_halves(sizes.maximum(a - b, 0), auto_pad) for a, b in zip(full, wanted, strict=True)]
         crops = [(low, a - b - low) for (low, _), a, b in zip(halves, full, wanted)]
     padding = [(span - 1 - low, span - 1 - high + n) for span, (low, high), n in zip(windows.spans, crops, extras)]

@@ -61,7 +61,9 @@ def einsum(*inputs: Value, equation: str) -> Value:
     if len(texts) != len(inputs) or any(n < 0 or (n and "..." not in text) for n, text in zip(spares, texts)):
         raise InvalidValueError(f"the equation {equation!r} does not fit operands of ranks {[x.rank for x in inputs]}")
     if not arrow:
-        wanted = "..." + "".join(sorted(label for label, count in Counter(given).items() if count == 1 and label.isalpha()))
+        wanted = "..." + "".join(
+            sorted(label for label, count in Counter(given).items() if count == 1 and label.isalpha())
+        )
     output = _labels(wanted, max(spares))
     result, *rest = [_diagonal(x, _labels(text, spare)) for x, text, spare in zip(inputs, texts, spares)]
     for index, term in enumerate(rest, 1):

@@ -106,7 +106,9 @@ def gather_elements(x: Value, indices: Value, *, axis: int = 0) -> Value:
 def scatter_elements(x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none") -> Value:
     indices = _coordinates(indices, x, axis := axis_of(axis, x.rank))
     corner = _corner(x, indices, axis)
-    changed = _scattered(lambda y, new, kind: ops.put_along_axis(y, indices, new, axis, kind), corner, updates, reduction)
+    changed = _scattered(
+        lambda y, new, kind: ops.put_along_axis(y, indices, new, axis, kind), corner, updates, reduction
+    )
     return ops.dynamic_update_slice(x, changed, *[ops.constant(0, dtypes.int64)] * x.rank)
 
 

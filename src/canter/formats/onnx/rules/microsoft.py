@@ -25,7 +25,14 @@ rule("QuickGelu", domain=MICROSOFT, widen=True)(lambda x, *, alpha=1.702: x * op
 
 @rule("FusedMatMul", domain=MICROSOFT)
 def fused_matmul(
-    a: Value, b: Value, *, alpha: float = 1, transA: int = 0, transB: int = 0, transBatchA: int = 0, transBatchB: int = 0
+    a: Value,
+    b: Value,
+    *,
+    alpha: float = 1,
+    transA: int = 0,
+    transB: int = 0,
+    transBatchA: int = 0,
+    transBatchB: int = 0,
 ) -> Value:
     def arranged(x: Value, transposed: int, batch_inside: int) -> Value:
         x = ops.move_axis(x, 0, x.rank - 2) if batch_inside else x
@@ -68,7 +75,13 @@ def matmul_n_bits(
         rows = bit_fields(rows, one_of("bits", bits, (2, 4, 8))) if x.dtype == dtypes.uint8 else rows
         return ops.cast(ops.slice_axis(rows, 1, 0, length), a.dtype)
 
-    block_of = positions([K], 0) / block_size if groups is None else checked_indices(ops.slice_axis(groups, 0, 0, K), blocks, 1)
+    block_of = (
+        positions([K], 0) / block_size
+        if groups is None
+        else checked_indices(ops.slice_axis(groups, 0, 0, K), blocks, 1)
+    )
     zero = 2 ** (bits - 1) if zeros is None else ops.take(unpacked(zeros, blocks), block_of, 1)
     weights = (unpacked(b, K) - zero) * ops.take(unpacked(scales, blocks), block_of, 1)
-    return _plus(ops.dot_general(a, weights, lhs_contracting_dimensions=[a.rank - 1], rhs_contracting_dimensions=[1]), bias)
+    return _plus(
+        ops.dot_general(a, weights, lhs_contracting_dimensions=[a.rank - 1], rhs_contracting_dimensions=[1]), bias
+    )

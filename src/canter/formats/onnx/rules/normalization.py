@@ -31,7 +31,14 @@ def _by_channel(x: Value, scale: Value, bias: Value) -> Value:
 
 @rule("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization")
 def layer_normalization(
-    x: Value, scale: Value, bias: Value | None = None, *, node: Node, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+    x: Value,
+    scale: Value,
+    bias: Value | None = None,
+    *,
+    node: Node,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
 ) -> tuple[Value, ...]:
     work = dtypes.float64 if dtypes.float64 in (x.dtype, dtype_of(stash_type)) else dtypes.float32
     centre = node.op_type == "LayerNormalization"
@@ -58,7 +65,13 @@ def group_normalization(
 
 @rule("BatchNormalization")
 def batch_normalization(
-    x: Value, *given: Value, node: Node, epsilon: float = 1e-5, momentum: float = 0.9, training_mode: int = 0, spatial: int = 1
+    x: Value,
+    *given: Value,
+    node: Node,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    training_mode: int = 0,
+    spatial: int = 1,
 ) -> tuple[Value, ...]:
     data = ops.cast(x, ops.working_dtype(x.dtype))
     scale, bias, average, variance = (ops.cast(each, data.dtype) for each in given)

@@ -95,7 +95,9 @@ def held_sizes(x: Value) -> list[Size] | None:
 def size_of(x: Value, least: int | None = 0) -> Size:
     """One integer as a size, which is defined at run time if it is not known."""
     x = element(scalar(x), 0)
-    return current_translation().size(ops.constant(held[0]) if (held := held_sizes(x)) else ops.cast(x, dtypes.int64), least)
+    return current_translation().size(
+        ops.constant(held[0]) if (held := held_sizes(x)) else ops.cast(x, dtypes.int64), least
+    )
 
 
 def sizes_of(given: Value | Sequence[int], what: str, least: int | None = 0) -> list[Size]:

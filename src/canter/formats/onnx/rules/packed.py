@@ -105,7 +105,9 @@ _FORMATS: dict[str, tuple[int, int, Callable[[_Blocks], Value]]] = {
 @rule("DequantizePacked")
 def dequantize_packed(x: Value, *, format: str, shape: Sequence[int], output_dtype: int = 1) -> Value:
     if format not in _FORMATS:
-        raise UnsupportedError(f"the packed format {format!r} is not supported", hint=f"These are: {', '.join(_FORMATS)}.")
+        raise UnsupportedError(
+            f"the packed format {format!r} is not supported", hint=f"These are: {', '.join(_FORMATS)}."
+        )
     elements, length, decode = _FORMATS[format]
     if shape[-1] % elements:
         raise ShapeError(f"the last dimension of {list(shape)} must be a multiple of the block size, {elements}")

@@ -95,7 +95,9 @@ def max_unpool(x: Value, indices: Value, output_shape: Value | None = None, **gi
     shape: Sequence[Any] = [*x.shape[:2], *((n - 1) * step + span - a - b for n, step, span, (a, b) in rows)]
     shape = shape if output_shape is None else sizes_of(output_shape, "the output's shape")
     empty = ops.full([sizes.product(shape)], 0, x.dtype)
-    return ops.reshape(ops.put_along_axis(empty, checked_indices(flat(indices), empty.shape[0], 0), flat(x), 0), shape=shape)
+    return ops.reshape(
+        ops.put_along_axis(empty, checked_indices(flat(indices), empty.shape[0], 0), flat(x), 0), shape=shape
+    )
 
 
 @rule("LRN", widen=True)

@@ -50,7 +50,9 @@ def quantize_linear(
     precision: int = 0,
     saturate: int = 1,
 ) -> Value:
-    work = dtype_of(precision) if precision else scale.dtype if scale.dtype.itemsize > 1 and is_float(scale) else float32
+    work = (
+        dtype_of(precision) if precision else scale.dtype if scale.dtype.itemsize > 1 and is_float(scale) else float32
+    )
     dtype = zero.dtype if zero else dtype_of(output_dtype) if output_dtype else dtypes.uint8
     ratio = ops.cast(x, work) / _aligned(ops.cast(scale, work), x, axis, block_size)
     return _rounded(ratio, zero and _aligned(zero, x, axis, block_size), dtype, saturate)
@@ -112,7 +114,9 @@ def qlinear_matmul(
     else:
         y = ops.cast(matmul_integer(a, b, a_zero, b_zero), float32)
     scales = [ops.cast(each, float32) for each in (_per_row(a_scale), _per_column(b_scale), _per_row(y_scale))]
-    left, right, out = scales if not any(each.rank for each in scales) else [ops.broadcast_to(s, y.shape) for s in scales]
+    left, right, out = (
+        scales if not any(each.rank for each in scales) else [ops.broadcast_to(s, y.shape) for s in scales]
+    )
     return _rounded(y * (left * right / out), ops.broadcast_to(_per_row(y_zero), y.shape), y_zero.dtype)
 
 

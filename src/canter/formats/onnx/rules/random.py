@@ -59,10 +59,18 @@ def multinomial(logits: Value, *, dtype: int = 6, sample_size: int = 1, seed: fl
 
 @rule("Dropout")
 def dropout(
-    x: Value, rate: Value | None = None, training: Value | None = None, *, node: Node, ratio: float = 0.5, seed: Any = None
+    x: Value,
+    rate: Value | None = None,
+    training: Value | None = None,
+    *,
+    node: Node,
+    ratio: float = 0.5,
+    seed: Any = None,
 ) -> tuple[Value, Value]:
     if training is None or ops.known_scalar(training) == np.False_:
         return x, ops.full(x.shape, 1, dtypes.bool_ if node.opset >= 10 else x.dtype)
-    share = ops.select(scalar(training), ops.constant(ratio, float32) if rate is None else ops.cast(scalar(rate), float32), 0)
+    share = ops.select(
+        scalar(training), ops.constant(ratio, float32) if rate is None else ops.cast(scalar(rate), float32), 0
+    )
     keep = _uniform_pair(x.shape, seed)[0] >= share
     return ops.select(keep, x * ops.cast(1 / (1 - share), x.dtype), 0), keep

@@ -69,7 +69,9 @@ class _Method:
             "align_corners": lambda: y * last / steps,
             "asymmetric": lambda: y / scale,
             "tf_half_pixel_for_nn": lambda: (y + 0.5) / scale,
-            "tf_crop_and_resize": lambda: crop[0] * last + ops.select(several, y, 0.5) * (crop[1] - crop[0]) * last / steps,
+            "tf_crop_and_resize": lambda: (
+                crop[0] * last + ops.select(several, y, 0.5) * (crop[1] - crop[0]) * last / steps
+            ),
         }
         return one_of("coordinate_transformation_mode", self.coordinate_transformation_mode, formulas)()
 
@@ -88,7 +90,9 @@ class _Method:
             whole = functools.reduce(ops.add, weights)
             weights = [weight / whole for weight in weights]
         taps = [ops.take(x, ops.cast(place, dtypes.int64), axis) for place in places]  # clamped, so edges repeat
-        return functools.reduce(ops.add, [y * spread(ops.cast(w, y.dtype), y.shape, axis) for y, w in zip(taps, weights)])
+        return functools.reduce(
+            ops.add, [y * spread(ops.cast(w, y.dtype), y.shape, axis) for y, w in zip(taps, weights)]
+        )
 
     def _weight(self, distance: Value) -> Value:
         return cubic_weight(distance, self.cubic_coeff_a) if self.mode == "cubic" else ops.maximum(1 - abs(distance), 0)
@@ -105,7 +109,9 @@ def _scaled(size: Size, scale: Value) -> Size:
     return size_of(ops.floor(_number(size) * scale))
 
 
-def _targets(shape: Sequence[Size], scales: Value | None, wanted: Value | None, policy: str) -> list[tuple[Size, Value]]:
+def _targets(
+    shape: Sequence[Size], scales: Value | None, wanted: Value | None, policy: str
+) -> list[tuple[Size, Value]]:
     """The new length of each dimension, and its scale."""
     if wanted is None or wanted.type.size == 0:
         if scales is None:
@@ -147,9 +153,15 @@ def resize(
         size, factor = x.shape[axis], ops.known_scalar(scale)
         if old and factor is not None:
             method.nearest_mode = "ceil" if factor < 1 else "floor"
-        repeats = method.mode == "nearest" and (method.coordinate_transformation_mode, method.nearest_mode) in _REPEATING
+        repeats = (
+            method.mode == "nearest" and (method.coordinate_transformation_mode, method.nearest_mode) in _REPEATING
+        )
         if not cropping and factor is not None and (factor == 1 or repeats) and length == size * int(factor):
-            y = y if factor == 1 else ops.reshape(ops.expand(y, axis + 1, int(factor)), shape=resized(y.shape, axis, length))
+            y = (
+                y
+                if factor == 1
+                else ops.reshape(ops.expand(y, axis + 1, int(factor)), shape=resized(y.shape, axis, length))
+            )
             continue
         at = method.sources(size, length, scale, box[index :: len(along)])
         y = method.resample(y, axis, at, scale)

@@ -62,7 +62,9 @@ def _reflected(at: Value, size: Size, align_corners: int) -> Value:
 
 
 @rule("GridSample", widen=True)
-def grid_sample(x: Value, grid: Value, *, align_corners: int = 0, mode: str = "linear", padding_mode: str = "zeros") -> Value:
+def grid_sample(
+    x: Value, grid: Value, *, align_corners: int = 0, mode: str = "linear", padding_mode: str = "zeros"
+) -> Value:
     mode = one_of("mode", mode.removeprefix("bi"), ("linear", "nearest", "cubic"))
     one_of("padding_mode", padding_mode, ("zeros", "border", "reflection"))
     grid, taps = ops.cast(grid, ops.working_dtype(grid.dtype)), []
@@ -98,7 +100,9 @@ def roi_align(
         bins.append((end - start if centred else ops.maximum(end - start, 1)) / cells)
         counts.append(ops.full_like(start, sampling_ratio) if sampling_ratio > 0 else ops.ceil(bins[-1]))
     # Every region gets as many samples as the one that needs most, and the surplus is masked.
-    most = [sampling_ratio if sampling_ratio > 0 else size_of(ops.maximum(reduce(ops.maximum, n, [0]), 1)) for n in counts]
+    most = [
+        sampling_ratio if sampling_ratio > 0 else size_of(ops.maximum(reduce(ops.maximum, n, [0]), 1)) for n in counts
+    ]
     shape = (rois.shape[0], output_height, output_width, *most)
     taps, used = [], ops.full(shape, True, dtypes.bool_)
     for axis, size in enumerate(x.shape[2:]):
@@ -149,10 +153,14 @@ def deform_conv(
     shape = (batch * offset_group, *windows.kernel, *counts)
     offsets = ops.reshape(offsets, shape=(*shape[: 1 + rank], rank, *counts))
     taps = [
-        _zero_outside(_taps(ops.broadcast_to(ops.cast(at, x.dtype), shape) + part(offsets, 1 + rank, axis)), space[axis])
+        _zero_outside(
+            _taps(ops.broadcast_to(ops.cast(at, x.dtype), shape) + part(offsets, 1 + rank, axis)), space[axis]
+        )
         for axis, at in enumerate(window_coordinates(windows, counts))
     ]
-    columns = _interpolate(ops.reshape(x, shape=(shape[0], channels // offset_group, *space)), positions(shape, 0), taps)
+    columns = _interpolate(
+        ops.reshape(x, shape=(shape[0], channels // offset_group, *space)), positions(shape, 0), taps
+    )
     columns = columns if mask is None else columns * ops.broadcast_to(ops.reshape(mask, shape=shape), columns.shape)
     depth = sizes.product(w.shape[1:])
     y = ops.dot_general(

@@ -36,7 +36,9 @@ def _take(x: Value, places: Value, axis: int) -> Value:
         return ops.take(x, places, axis)
     zeros = [0] * x.rank
     extra = [int(each == axis) for each in range(x.rank)]
-    padded = ops.pad(x, ops.constant(0, x.dtype), edge_padding_low=zeros, edge_padding_high=extra, interior_padding=zeros)
+    padded = ops.pad(
+        x, ops.constant(0, x.dtype), edge_padding_low=zeros, edge_padding_high=extra, interior_padding=zeros
+    )
     return ops.take(padded, places, axis)
 
 
@@ -121,7 +123,11 @@ def non_max_suppression(
         box = [spread(total(ops.select(chosen, each, 0), [2]), shape, 0, 1) for each in corners]
         covered = _overlap(corners, box) > (0 if overlap is None else scalar(overlap))
         found = ops.expand(reduce(ops.maximum, ops.select(chosen & alive, best, -1), [2]), 2)
-        return [turn + 1, alive & ~covered & ~chosen, ops.put_along_axis(picked, ops.broadcast_to(turn, found.shape), found, 2)]
+        return [
+            turn + 1,
+            alive & ~covered & ~chosen,
+            ops.put_along_axis(picked, ops.broadcast_to(turn, found.shape), found, 2),
+        ]
 
     alive = scores > (-np.inf if threshold is None else scalar(threshold))
     start = [ops.constant(0, int64), alive, ops.full((*shape[:2], most), -1, int64)]
@@ -151,7 +157,9 @@ def tf_idf_vectorizer(
     for length, (start, end) in enumerate(zip(ngram_counts, [*ngram_counts[1:], len(pool_int64s)]), 1):
         grams = np.array(pool_int64s[start:end], np.int64).reshape(-1, length)
         found = ops.full([rows.shape[0], len(grams)], 0, dtypes.float32)
-        for step in range(1, max_skip_count + 2 if length > 1 else 2) if min_gram_length <= length <= max_gram_length else ():
+        for step in (
+            range(1, max_skip_count + 2 if length > 1 else 2) if min_gram_length <= length <= max_gram_length else ()
+        ):
             shape = (rows.shape[0], sizes.maximum(rows.shape[1] - (length - 1) * step, 0), *grams.shape)
             places = positions((shape[1], length), 0) + positions((shape[1], length), 1) * step
             same = ops.equal(spread(_take(rows, places, 1), shape, 0, 1, 3), spread(ops.constant(grams), shape, 2, 3))
@@ -159,7 +167,9 @@ def tf_idf_vectorizer(
         counts.append(found)
     found = ops.concatenate(*counts, dimension=1)
     targets = spread(ops.constant(ngram_indexes, int64), found.shape, 1)
-    y = ops.put_along_axis(ops.full([rows.shape[0], max(ngram_indexes) + 1], 0, found.dtype), targets, found, 1, ops.add)
+    y = ops.put_along_axis(
+        ops.full([rows.shape[0], max(ngram_indexes) + 1], 0, found.dtype), targets, found, 1, ops.add
+    )
     y = ops.minimum(y, 1) if one_of("mode", mode, ("TF", "IDF", "TFIDF")) == "IDF" else y
     y = y * spread(ops.constant(weights, y.dtype), y.shape, 1) if weights and mode != "TF" else y
     return y if x.rank == 2 else flat(y)

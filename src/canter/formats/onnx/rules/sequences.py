@@ -62,7 +62,10 @@ def split_to_sequence(x: Value, split: Value | None = None, *, axis: int = 0, ke
     axis = axis_of(axis, x.rank)
     if split is not None and split.rank:
         return split_into(x, axis, sizes_of(split, "the split"))
-    size, each = fixed_size(x.shape[axis], "a sequence's length"), 1 if split is None else fixed(split, "the split").item()
+    size, each = (
+        fixed_size(x.shape[axis], "a sequence's length"),
+        1 if split is None else fixed(split, "the split").item(),
+    )
     if each < 1 or size > each * MAX_LIST:
         raise UnsupportedError(f"cannot split {size} into parts of {each}: a sequence holds at most {MAX_LIST}")
     parts = split_into(x, axis, [min(each, size - start) for start in range(0, size, each)])

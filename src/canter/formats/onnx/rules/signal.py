@@ -54,7 +54,14 @@ def _parted(y: Value) -> Value:
 
 @rule("DFT", widen=True)
 def dft(
-    x: Value, length: Value | None = None, along: Value | None = None, *, node: Node, axis: int = 1, inverse: int = 0, onesided: int = 0
+    x: Value,
+    length: Value | None = None,
+    along: Value | None = None,
+    *,
+    node: Node,
+    axis: int = 1,
+    inverse: int = 0,
+    onesided: int = 0,
 ) -> Value:
     axis = fixed(along, "the axis").item() if along else axis if node.opset < 20 else -2
     axis, last = axis_of(axis, x.rank), x.rank - 2
@@ -66,7 +73,9 @@ def dft(
 
 
 @rule("STFT", widen=True)
-def stft(x: Value, step: Value, window: Value | None = None, length: Value | None = None, *, onesided: int = 1) -> Value:
+def stft(
+    x: Value, step: Value, window: Value | None = None, length: Value | None = None, *, onesided: int = 1
+) -> Value:
     signal, hop = x if x.rank == 2 else _joined(x), size_of(step, 1)
     size = window.shape[0] if window else size_of(length, 1) if length else signal.shape[1]
     size_at_most(size, signal.shape[1], "a frame of ", size, " does not fit a signal of length ", signal.shape[1])
@@ -77,11 +86,15 @@ def stft(x: Value, step: Value, window: Value | None = None, length: Value | Non
 
 
 @rule("MelWeightMatrix")
-def mel_weight_matrix(count: Value, length: Value, rate: Value, low: Value, high: Value, *, output_datatype: int = 1) -> Value:
+def mel_weight_matrix(
+    count: Value, length: Value, rate: Value, low: Value, high: Value, *, output_datatype: int = 1
+) -> Value:
     bands, size = size_of(count), size_of(length)
     rate, low, high = (ops.cast(scalar(x), dtypes.float64) for x in (rate, low, high))
     first, last = ops.log_plus_one(low / 700), ops.log_plus_one(high / 700)  # the mel scale, but for a constant factor
-    hertz = 700 * ops.exponential_minus_one(positions([bands + 2], 0, rate.dtype) * ((last - first) / (bands + 2)) + first)
+    hertz = 700 * ops.exponential_minus_one(
+        positions([bands + 2], 0, rate.dtype) * ((last - first) / (bands + 2)) + first
+    )
     edges, shape = ops.floor(hertz * (size + 1) / rate), (size // 2 + 1, bands)
     left, peak, right = (spread(ops.slice_axis(edges, 0, i, i + bands), shape, 1) for i in range(3))
     bins = positions(shape, 0, rate.dtype)
