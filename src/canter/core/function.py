@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any
@@ -10,11 +11,12 @@ from typing import Any
 from canter import ops, tree
 from canter.core.array import Array, Tracer
 from canter.core.execution import Code, Runner
+from canter.core.layouts import Layouts, laid_out
 from canter.core.signature import Parameters, fitted
 from canter.core.specs import InputInfo, TensorSpec
 from canter.core.tracing import as_array, as_value, host_array
 from canter.errors import ArgumentError
-from canter.program import Block, Builder, Program, Replay, Value, active_builder, caller, current_builder
+from canter.program import Block, Builder, Program, Replay, Value, active_builder, build, caller, current_builder
 
 # Set while `ct.trace` runs, so that the weights of the functions that it calls stay weights.
 weight_collector: ContextVar[Callable[[str, Array], Value] | None] = ContextVar("weight_collector", default=None)
@@ -25,6 +27,7 @@ class Function:
 
     Make one with `trace`, `compile` or `load`. It is safe to call from many threads. The program's parameters are
     the weights, then the leaves of `inputs`; its results are the leaves of `outputs`. Both hold `TensorSpec`s.
+    A `derivative` takes the place of the one that the program's ops would give.
     """
 
     def __init__(
@@ -35,13 +38,18 @@ class Function:
         weights: Mapping[str, Array] | None = None,
         input_infos: Mapping[str, Any] | None = None,
         device: Any = None,
+        attachments: Mapping[str, bytes] | None = None,
+        derivative: ops.TangentRule | None = None,
     ) -> None:
-        self.program = program
+        self.program, self.derivative = program, derivative
+        self._attachments = dict(attachments or {})
         self._inputs, self._outputs, self._weights = dict(inputs), outputs, dict(weights or {})
         self._declared = dict(input_infos or {})
         self._parameters = Parameters(inputs, program.parameter_types[len(self._weights) :], self._declared)
         self._results = tree.structure(outputs)
-        self._runner = Runner(Code(program, len(self._weights), device=device), list(self._weights.values()))
+        self._layouts = Layouts.of(tree.leaves(list(inputs.values())), tree.leaves(outputs))
+        stored = self._layouts.program(program) if self._layouts else program
+        self._runner = Runner(Code(stored, len(self._weights), device=device), list(self._weights.values()))
 
     @classmethod
     def from_values(
@@ -75,6 +83,8 @@ class Function:
         leaves = self._parameters.flatten(args, kwargs)
         if active_builder() is not None:
             return self._results.unflatten(self._inline(leaves))
+        if self._layouts:
+            return self._results.unflatten(self._layouts.run(self._runner, self._parameters.check(leaves)[0]))
         results = self._runner.attempt(*[x._data if type(x) is Array else x for x in leaves])
         if results is None:
             return self._results.unflatten(self._runner(self._parameters.check(leaves)[0]))
@@ -84,7 +94,7 @@ class Function:
         """The same call on the NumPy reference evaluator."""
         arguments = self._parameters.check(self._parameters.flatten(args, kwargs))[0]
         results = ops.evaluate(self.program, [host_array(x) for x in (*self._weights.values(), *arguments)])
-        return self._results.unflatten(Array(result.copy()) for result in results)
+        return self._results.unflatten(map(laid_out, results, tree.leaves(self._outputs)))
 
     def _inline(self, leaves: Sequence[Any]) -> list[Array]:
         builder, collect = current_builder(), weight_collector.get()
@@ -94,7 +104,12 @@ class Function:
             collect(name, x) if collect and not isinstance(x, Tracer) else as_value(x)
             for name, x in self._weights.items()
         ]
-        results = Replay(symbols=symbols).inline(self.program, weights + [as_value(as_array(x)) for x in arguments])
+        operands, replay = weights + [as_value(as_array(x)) for x in arguments], Replay(symbols=symbols)
+        if self.derivative is None:
+            results = replay.inline(self.program, operands)
+        else:
+            body = build(lambda *values: replay.inline(self.program, values), [x.type for x in operands])
+            results = ops.custom_derivative(*operands, body=body, rule=self.derivative)
         return [Tracer(value, builder) for value in results]
 
     @property
@@ -113,6 +128,37 @@ class Function:
         return self.input_signature, self.output_signature
 
     @property
+    def input_names(self) -> list[str]:
+        """A name for each leaf of the input signature: its own, or else its dotted path."""
+        specs = tree.leaves(list(self.input_signature.values()))
+        return [spec.name or path for spec, path in zip(specs, self._parameters.names)]
+
+    @property
+    def output_names(self) -> list[str]:
+        """A name for each leaf of the output signature: its own, its dotted path in a dict, or `output.0` and so on."""
+        paths, root = tree.names(self._results), "" if isinstance(self._outputs, dict) else "output"
+        return [
+            spec.name if spec.name and spec.name != path else rooted or "output"
+            for spec, path, rooted in zip(tree.leaves(self._outputs), paths, tree.names(self._results, root))
+        ]
+
+    def with_signature(self, inputs: Mapping[str, Any] | None = None, outputs: Any = None) -> Function:
+        """The function with other names and layouts, given as trees of `TensorSpec` for some inputs or the outputs."""
+        if unknown := [name for name in inputs or {} if name not in self._inputs]:
+            raise ArgumentError(f"there is no input named {unknown[0]!r}")
+        changed = {name: tree.map(_respecified, self._inputs[name], specs) for name, specs in (inputs or {}).items()}
+        return Function(
+            self.program,
+            self._inputs | changed,
+            self._outputs if outputs is None else tree.map(_respecified, self._outputs, outputs),
+            self._weights,
+            self._declared,
+            self.code.device,
+            self._attachments,
+            self.derivative,
+        )
+
+    @property
     def input_infos(self) -> dict[str, Any]:
         """For each parameter, its tree of `InputInfo`: the shapes that it allows."""
         types = iter(self._parameters.types)
@@ -129,8 +175,20 @@ class Function:
         """The names of the weights."""
         return list(self._weights)
 
+    @property
+    def attachments(self) -> dict[str, bytes]:
+        """The files that were saved with the function, such as a tokenizer, by name."""
+        return dict(self._attachments)
+
+    @property
+    def code(self) -> Code:
+        """What a back end compiles: the program with its inputs and outputs in the order that memory holds them."""
+        return self._runner.code
+
     def with_weights(self, weights: Mapping[str, Any]) -> Function:
         """The function with some or all of its weights replaced, sharing its compiled code. They may be traced."""
+        if not isinstance(weights, Mapping):
+            raise ArgumentError(f"the weights must be a dict of arrays by name, not {type(weights).__name__}")
         if unknown := [name for name in weights if name not in self._weights]:
             raise ArgumentError(f"there is no weight named {unknown[0]!r}", hint="See .data_names for the names.")
         changed = copy.copy(self)
@@ -155,3 +213,9 @@ class Function:
     def __repr__(self) -> str:
         inputs = ", ".join(f"{name!r}: {type}" for name, type in zip(self._parameters.names, self._parameters.types))
         return f"<Function ({inputs}) -> ({', '.join(map(str, self.program.result_types))})>"
+
+
+def _respecified(old: TensorSpec, new: Any) -> TensorSpec:
+    if not isinstance(new, TensorSpec) or not new.describes(old):
+        raise ArgumentError(f"{new!r} does not describe {old!r}", hint="Only names and layouts can change.")
+    return dataclasses.replace(old, layout=new.layout, name=new.name or old.name)

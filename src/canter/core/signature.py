@@ -22,8 +22,14 @@ class Parameters:
         self.names = [leaf for name, structure in self.structures.items() for leaf in tree.names(structure, name)]
         self.types = types
         self._is_flat = all(structure.is_leaf() and structure.num_leaves for structure in self.structures.values())
-        places = [getattr(info, "location", None) for name in trees for info in tree.leaves(declared.get(name))]
-        self._places = dict(zip(self.names, places))
+        self._places = {
+            leaf: getattr(info, "location", None)
+            for name, structure in self.structures.items()
+            for leaf, info in zip(tree.names(structure, name), tree.leaves(declared.get(name)))
+        }
+        # A size such as 2 * n can be checked only once n is known, so such inputs are checked once more at the end.
+        derived = [position for position, type in enumerate(types) if any(map(_is_derived, type.shape))]
+        self._check_order = [*range(len(types)), *derived]
 
     def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
         """The leaves of a call's arguments, in the order of the parameters."""
@@ -36,8 +42,11 @@ class Parameters:
         for (name, structure), argument in zip(names.items(), args):
             try:
                 leaves += structure.flatten_up_to(argument)
-            except ValueError:
-                raise ArgumentError(f"argument {name!r} must be {structure}, not {tree.structure(argument)}") from None
+            except ValueError:  # the same keys in other containers will do, since a file keeps no user's classes
+                given, paths = dict(tree.leaves_with_path(argument)), tree.paths(structure)
+                if given.keys() != set(paths):
+                    raise ArgumentError(f"argument {name!r} must be {structure}, not {tree.structure(argument)}") from None
+                leaves += [given[path] for path in paths]
         return leaves
 
     def _in_order(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
@@ -57,13 +66,30 @@ class Parameters:
 
     def check(self, leaves: Sequence[Any]) -> tuple[list[Any], dict[Symbol, Size]]:
         """The leaves as arrays, and the size that each symbol takes. Raises unless every leaf fits its type."""
-        arrays, symbols, sources = [], dict[Symbol, Size](), dict[Symbol, str]()
-        for name, type, leaf in zip(self.names, self.types, leaves):
+        arrays, symbols, sources = list(leaves), dict[Symbol, Size](), dict[Symbol, str]()
+        for position in self._check_order:
+            name = self.names[position]
             try:
-                arrays.append(fitted(leaf, type, f"argument {name!r}", symbols, sources))
+                arrays[position] = fitted(arrays[position], self.types[position], f"argument {name!r}", symbols, sources)
             except CanterError as error:
                 raise error.at(self._places.get(name)) from None
         return arrays, symbols
+
+
+def _is_derived(size: Size) -> bool:
+    return not isinstance(size, int) and sizes.as_symbol(size) is None
+
+
+def written_order(outputs: Any) -> list[int]:
+    """The positions of a tree's leaves, with dicts in the order of their entries rather than of their sorted keys."""
+
+    def walk(node: Any) -> list[int]:
+        if not isinstance(node, dict | list | tuple):
+            return tree.leaves(node)
+        return [position for child in (node.values() if isinstance(node, dict) else node) for position in walk(child)]
+
+    structure = tree.structure(outputs)
+    return walk(structure.unflatten(range(structure.num_leaves)))
 
 
 def fitted(leaf: Any, type: TensorType, what: str, symbols: dict[Symbol, Size], sources: dict[Symbol, str]) -> Any:
@@ -76,7 +102,8 @@ def fitted(leaf: Any, type: TensorType, what: str, symbols: dict[Symbol, Size], 
         has = (f"{what} has size ", size, f" in dimension {axis}")
         symbol = sizes.as_symbol(wanted)
         if symbol is None:
-            same_size(size, sizes.substitute(wanted, symbols), *has, ", but must have ", wanted)
+            if sizes.symbols(wanted) <= symbols.keys():
+                same_size(size, sizes.substitute(wanted, symbols), *has, ", but must have ", wanted)
         elif symbol in symbols:
             same_size(size, symbols[symbol], *has, f", but {symbol} is ", symbols[symbol], f" in {sources[symbol]}")
         else:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -98,9 +98,9 @@ class InputInfo:
 
         return cls([dimension(size) for size in type.shape], type.dtype)
 
-    def tensor_type(self, name: str) -> TensorType:
-        """The type of an input called `name`, after which its unnamed ranges are named."""
-        names = [getattr(each, "name", f"{name}_dim{axis}") for axis, each in enumerate(self.shape)]
+    def tensor_type(self, name: str, known: Mapping[int, str] | None = None) -> TensorType:
+        """The type of an input called `name`. An unnamed range takes its axis's `known` name, or one after the input."""
+        names = [getattr(each, "name", (known or {}).get(i, f"{name}_dim{i}")) for i, each in enumerate(self.shape)]
         return TensorType(tuple(sizes.symbol(n, *_range_of(each)) for n, each in zip(names, self.shape)), self.dtype)
 
     def __eq__(self, other: object) -> bool:
@@ -145,6 +145,8 @@ class TensorSpec:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "dtype", dtypes.canonical(self.dtype))
+        if not isinstance(self.name, str | None):
+            raise ArgumentError(f"a tensor's name must be text, not {self.name!r}")
         if self.shape is not None:
             if not isinstance(self.shape, Sequence) or not all(
                 n is None or (_is_integer(n) and n >= 0) for n in self.shape
@@ -152,7 +154,9 @@ class TensorSpec:
                 raise ShapeError(f"a shape holds sizes and None, not {self.shape!r}")
             object.__setattr__(self, "shape", tuple(n and int(n) for n in self.shape))
         if self.layout is not None:
-            object.__setattr__(self, "layout", tuple(self.layout))
+            if not isinstance(self.layout, Sequence) or not all(map(_is_integer, self.layout)):
+                raise ArgumentError(f"a layout must be a sequence of dimensions, not {self.layout!r}")
+            object.__setattr__(self, "layout", tuple(map(int, self.layout)))
             if self.shape is None or sorted(self.layout) != list(range(len(self.shape))):
                 raise InvalidValueError(f"the layout {self.layout} must list each dimension of {self.shape} once")
 
@@ -160,6 +164,13 @@ class TensorSpec:
     def of(cls, type: TensorType, name: str | None = None) -> TensorSpec:
         """The spec of an IR type."""
         return cls([size if isinstance(size, int) else None for size in type.shape], type.dtype, name=name)
+
+    def describes(self, other: TensorSpec | TensorType) -> bool:
+        """Whether the other has this dtype, and this rank and these sizes as far as they are known."""
+        if self.shape is None or other.shape is None:
+            return self.dtype == other.dtype and self.shape is None
+        same_sizes = all(size is None or size == given for size, given in zip(self.shape, other.shape))
+        return self.dtype == other.dtype and len(self.shape) == len(other.shape) and same_sizes
 
     def __repr__(self) -> str:
         extras = [f", {key}={value!r}" for key in ("sharding", "layout", "name") if (value := getattr(self, key))]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -37,11 +38,13 @@ def compile(
 
 
 def _trace(fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], device: Any) -> Function:
+    if not isinstance(args, list | tuple) or not isinstance(kwargs, Mapping):
+        raise ArgumentError("args must be a list of arguments and kwargs a dict", hint="For one input: args=[info].")
     positional, order = _parameter_names(fn, args, kwargs)
     given = dict(zip(positional, args)) | dict(kwargs)
     with Builder() as builder:
         builder.location = caller()
-        inputs = _Inputs(builder)
+        inputs = _Inputs(builder, _dimension_names(fn, given) if isinstance(fn, Function) else {})
         traced = {name: inputs.declare(name, given[name]) for name in sorted(given, key=order.index)}
         token = weight_collector.set(inputs.weight)
         try:
@@ -50,11 +53,56 @@ def _trace(fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any
             weight_collector.reset(token)
         outputs = tree.map(lambda leaf: as_value(as_array(leaf)), returned)
         function = Function.from_values(
-            builder, inputs.values, outputs, inputs.weights, input_infos=inputs.infos, device=device
+            builder,
+            inputs.values,
+            outputs,
+            inputs.weights,
+            input_infos=inputs.infos,
+            device=device,
+            attachments=fn.attachments if isinstance(fn, Function) else None,
         )
     if function.program.captures:
         raise TracingError("the function uses a traced array of an outer function", hint="Pass it as an argument.")
-    return function
+    return _with_declared_specs(function, fn, given)
+
+
+def _with_declared_specs(function: Function, fn: Callable[..., Any], given: Mapping[str, Any]) -> Function:
+    """Keep the names and layouts of the `TensorSpec`s among the arguments, and those of a narrowed function."""
+
+    def relabelled(spec: TensorSpec | None, source: Any) -> TensorSpec | None:
+        if spec is None or not isinstance(source, TensorSpec):
+            return spec
+        return dataclasses.replace(spec, layout=source.layout or spec.layout, name=source.name or spec.name)
+
+    def merged(specs: Any, sources: Any) -> Any:
+        by_path = dict(tree.leaves_with_path(sources))
+        return tree.map_with_path(lambda path, spec: relabelled(spec, by_path.get(path)), specs)
+
+    inputs, outputs = function.signature
+    if isinstance(fn, Function):
+        inputs, outputs = merged(inputs, fn.input_signature), merged(outputs, fn.output_signature)
+    inputs = merged(inputs, dict(given))
+    return function if (inputs, outputs) == function.signature else function.with_signature(inputs, outputs)
+
+
+def _dimension_names(fn: Function, given: Mapping[str, Any]) -> dict[str, dict[int, str]]:
+    """For each input of a function being narrowed, the axes that keep their names: those given one range throughout."""
+    places: dict[str, list[tuple[str, int, Any]]] = {}
+    for name, infos in fn.input_infos.items():
+        leaves, structure = tree.flatten(given.get(name))
+        new = dict(zip(tree.names(structure, name), leaves))
+        for path, old in zip(tree.names(tree.structure(infos), name), tree.leaves(infos)):
+            if isinstance(old, InputInfo) and isinstance(info := new.get(path), InputInfo):
+                for axis, (before, after) in enumerate(zip(old.shape, info.shape)):
+                    if isinstance(before, NamedDimension):
+                        places.setdefault(before.name, []).append((path, axis, after))
+    taken = {each.name for info in tree.leaves(dict(given)) if isinstance(info, InputInfo) for each in info.shape if isinstance(each, NamedDimension)}
+    names: dict[str, dict[int, str]] = {}
+    for name, found in places.items():
+        if name not in taken and len({after for _, _, after in found}) == 1:
+            for path, axis, _ in found:
+                names.setdefault(path, {})[axis] = name
+    return names
 
 
 def _parameter_names(
@@ -79,8 +127,8 @@ def _parameter_names(
 class _Inputs:
     """The parameters of a function being traced."""
 
-    def __init__(self, builder: Builder) -> None:
-        self.builder = builder
+    def __init__(self, builder: Builder, dimension_names: Mapping[str, Mapping[int, str]]) -> None:
+        self.builder, self._dimension_names = builder, dimension_names
         self.values: dict[str, Any] = {}
         self.infos: dict[str, Any] = {}
         self.weights: dict[str, tuple[Value, Array]] = {}
@@ -102,14 +150,14 @@ class _Inputs:
         for each in info.shape:
             if isinstance(each, NamedDimension) and (first := self._dimensions.setdefault(each.name, each)) != each:
                 raise ShapeError(f"one dimension has two ranges: {first} and {each}", location=info.location)
-        return self.builder.parameter(info.tensor_type(path))
+        return self.builder.parameter(info.tensor_type(path, self._dimension_names.get(path)))
 
     def _stand_in(self, leaf: Any, value: Value | None, path: str) -> Any:
         if value is not None and isinstance(leaf, DimensionInputInfo):
             (low,), (opt,), (high,) = leaf.value_bounds
             inside = value >= low if high is None else (value >= low) & (value <= high)
             ops.check(
-                inside, f"argument {path!r} is ", value, f", outside its range {low}..{high or ''}", error=ShapeError
+                inside, f"argument {path!r} is ", value, f", outside its range {low}..{'' if high is None else high}", error=ShapeError
             )
             return public_shape((ops.as_size(value, low, opt, high),))[0]
         if value is None and (isinstance(leaf, Array | np.ndarray) or hasattr(leaf, "__dlpack__")):

@@ -22,6 +22,6 @@ def load(path: Path, name: str | None = None) -> Function:
 
 def save(functions: Mapping[str, Function], path: Path) -> None:
     """Write a function as an ONNX model."""
-    import importlib
+    from canter.formats.onnx import exporter
 
-    importlib.import_module("canter.formats.onnx.exporter").save(functions, path)
+    exporter.save(functions, path)

@@ -1,0 +1,117 @@
+"""The uncompressed zip that holds a manifest, and aligned members that it refers to by name and checksum."""
+
+from __future__ import annotations
+
+import json
+import mmap
+import struct
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from canter.errors import FormatError
+
+VERSION = 1
+MANIFEST = "manifest.json"
+ALIGNMENT = 64
+
+_LOCAL_HEADER = struct.Struct("<4s22xHH")  # the signature, and the lengths of the name and of the extra field
+_PADDING_FIELD = 0xD935  # the extra field that Android's zipalign pads with
+_CHUNK = 1 << 18  # stays in the processor's cache between being read and being summed
+
+Reference = dict[str, Any]
+
+
+class Writer:
+    """Collects members. Equal contents are stored once."""
+
+    def __init__(self) -> None:
+        self._members: dict[str, memoryview] = {}
+        self._by_checksum: dict[tuple[int, int], list[str]] = {}
+
+    def add(self, pattern: str, data: bytes | memoryview) -> Reference:
+        """Add a member, named by putting its number into the pattern. No name of the user's becomes a member's."""
+        view, checksum = memoryview(data), zlib.crc32(data)
+        alike = self._by_checksum.setdefault((len(view), checksum), [])
+        name = next((each for each in alike if self._members[each] == view), None)
+        if name is None:
+            name = pattern.format(len(self._members))
+            self._members[name] = view
+            alike.append(name)
+        return {"member": name, "crc32": checksum}
+
+    def write(self, file: BinaryIO, manifest: dict[str, Any]) -> None:
+        text = json.dumps({"format": "canter", "version": VERSION, **manifest}, separators=(",", ":"))
+        with zipfile.ZipFile(file, "w") as archive:
+            for name, data in {MANIFEST: memoryview(text.encode()), **self._members}.items():
+                info, is_large = zipfile.ZipInfo(name), len(data) > 1 << 30
+                info.create_system, info.file_size, info.CRC = 3, len(data), 0  # the same bytes on every system
+                padding = -(file.tell() + len(info.FileHeader(is_large)) + 6) % ALIGNMENT
+                info.extra = struct.pack("<HHH", _PADDING_FIELD, 2 + padding, ALIGNMENT) + bytes(padding)
+                with archive.open(info, "w", force_zip64=is_large) as member:
+                    member.write(data)
+
+
+class Reader:
+    """An open file whose manifest has been read, and is of a known version."""
+
+    def __init__(self, path: Path, file: BinaryIO) -> None:
+        self.path, self._file = path, file
+        if file.read(4) != b"PK\x03\x04":
+            raise FormatError(f"{str(path)!r} is not a .canter file, or its header is damaged")
+        try:
+            self._entries = {info.filename: info for info in zipfile.ZipFile(file).infolist()}
+        except (zipfile.BadZipFile, NotImplementedError, ValueError, OverflowError, OSError, struct.error):
+            raise self.damaged("the directory at its end is cut off or unreadable") from None
+        if MANIFEST not in self._entries or min(info.header_offset for info in self._entries.values()) != 0:
+            raise self.damaged("its directory does not lead to a manifest")
+        self._mapping = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        self._buffer, self._checked = memoryview(bytearray(_CHUNK)), set[tuple[str, int]]()
+        self.manifest = self._manifest()
+
+    def damaged(self, problem: str) -> FormatError:
+        return FormatError(f"{str(self.path)!r} is damaged: {problem}", hint="Copy or save the file again.")
+
+    def _manifest(self) -> Any:
+        text = self.member({"member": MANIFEST, "crc32": self._entries[MANIFEST].CRC}, "the manifest")
+        try:
+            manifest = json.loads(bytes(text))
+            is_ours, version = manifest["format"] == "canter", manifest["version"]
+        except (ValueError, KeyError, TypeError, RecursionError):
+            is_ours = False
+        if not is_ours or type(version) is not int or version < 1:
+            raise self.damaged("the manifest does not describe a .canter file")
+        if version > VERSION:
+            raise FormatError(
+                f"{str(self.path)!r} has the newer format version {version}; this canter reads up to version {VERSION}",
+                hint="Upgrade canter.",
+            )
+        return manifest
+
+    def member(self, reference: Reference, what: str) -> memoryview:
+        """A member's bytes, checked, as a view of the mapped file."""
+        name, checksum = reference["member"], reference["crc32"]
+        what = f"{what} (member {name!r})"
+        if (info := self._entries.get(name)) is None:
+            raise self.damaged(f"{what} is missing")
+        if info.compress_type != zipfile.ZIP_STORED:
+            raise self.damaged(f"{what} is compressed, and so cannot be mapped")
+        start = info.header_offset + _LOCAL_HEADER.size
+        if start <= len(self._mapping):
+            start += sum(_LOCAL_HEADER.unpack_from(self._mapping, info.header_offset)[1:])
+        if start + info.file_size > len(self._mapping):
+            raise self.damaged(f"{what} reaches past the end of the file")
+        if (name, checksum) not in self._checked and self._checksum(start, info.file_size) != checksum:
+            raise self.damaged(f"{what} does not match its checksum")
+        self._checked.add((name, checksum))
+        return self._mapping[start : start + info.file_size]
+
+    def _checksum(self, start: int, length: int) -> int:
+        """Reading, unlike touching the mapping, leaves the pages that no call needs out of the process."""
+        self._file.seek(start)
+        checksum = 0
+        for offset in range(0, length, _CHUNK):
+            chunk = self._buffer[: length - offset]
+            checksum = zlib.crc32(chunk[: self._file.readinto(chunk)], checksum)  # type: ignore[attr-defined]
+        return checksum

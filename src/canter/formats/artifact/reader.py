@@ -1,0 +1,138 @@
+"""Loading a function from a `.canter` file."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from canter import dtypes, ops, text, tree
+from canter.core import Array, Function
+from canter.errors import FormatError, InvalidValueError
+from canter.formats.artifact import gradients, signatures, tensors
+from canter.formats.artifact.container import Reader
+from canter.formats.files import reporting
+from canter.program import Block, Program, Value
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[Reader]:
+    with reporting("read", path), open(path, "rb", buffering=0) as file:
+        reader = Reader(path, file)
+        try:
+            yield reader
+        except (FormatError, _NoSuchFunctionError):
+            raise
+        except (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
+            detail = f"it lacks {error}" if isinstance(error, KeyError) else str(error).partition("\n")[0]
+            raise reader.damaged(f"the manifest is malformed: {detail}") from None
+
+
+class _NoSuchFunctionError(InvalidValueError):
+    pass
+
+
+def function_names(path: Path) -> list[str]:
+    with _opened(path) as reader:
+        return [str(entry["name"]) for entry in reader.manifest["functions"]]
+
+
+def load(path: Path, name: str | None, trust: bool) -> Function:
+    """One function of the file. Its weights are views of a read-only mapping."""
+    with _opened(path) as reader:
+        entries = {str(entry["name"]): entry for entry in reader.manifest["functions"]}
+        name = name if name is not None else next(iter(entries)) if len(entries) == 1 else "main"
+        if name not in entries:
+            hint = f"Choose one by name: {', '.join(map(repr, entries))}."
+            raise _NoSuchFunctionError(f"{str(path)!r} has no function named {name!r}", hint=hint)
+        entry = entries[name]
+        weights = {str(each["name"]): _weight(reader, each) for each in entry["weights"]}
+        attachments = {
+            str(each["name"]): bytes(reader.member(each, f"the attachment {each['name']!r}"))
+            for each in entry["attachments"]
+        }
+        program = parse(str(reader.member(entry["program"], f"the program of {name!r}"), "utf-8"), path.name)
+        derivative = _derivative(reader, entry["gradient"], program) if "gradient" in entry else None
+        function = assemble(entry, program, weights, attachments, derivative)
+        if trust and "native" in entry:
+            function.code.restore(bytes(reader.member(entry["native"], f"the machine code of {name!r}")))
+        return function
+
+
+def parse(source: str, origin: str) -> Program:
+    return text.parse_program(source, origin)
+
+
+def _weight(reader: Reader, entry: dict[str, Any]) -> Array:
+    what, shape, dtype = f"the weight {entry['name']!r}", entry["shape"], dtypes.info(str(entry["dtype"]))
+    if not all(type(size) is int and size >= 0 for size in shape):
+        raise ValueError(f"{what} has the shape {shape}")
+    data = reader.member(entry, what)
+    if (array := tensors.decode(data, shape, dtype.numpy)) is None:
+        raise reader.damaged(f"{what} has {len(data)} bytes, which do not fit {dtype.name}{shape}")
+    return Array(array)
+
+
+def _derivative(reader: Reader, entry: dict[str, Any], program: Program) -> ops.TangentRule | None:
+    source = reader.member(entry, "the gradient function")
+    if not entry["custom"]:  # the program's own derivative is the same, and has a forward mode too
+        return None
+
+    @functools.cache
+    def gradient() -> Program:
+        found = parse(str(source, "utf-8", "replace"), reader.path.name)
+        if not gradients.fits(found, program):
+            raise reader.damaged("the gradient function does not fit its function")
+        return found
+
+    return gradients.tangent_rule(program, gradient)
+
+
+def assemble(
+    entry: dict[str, Any],
+    program: Program,
+    weights: Mapping[str, Array],
+    attachments: Mapping[str, bytes] | None = None,
+    derivative: ops.TangentRule | None = None,
+) -> Function:
+    """The function that a manifest's entry describes. Raises `ValueError` unless the entry fits the program."""
+    inputs = {str(name): signatures.decode(each) for name, each in entry["inputs"]}
+    outputs, fixed = signatures.decode(entry["outputs"]), len(weights)
+    if [x.type for x in weights.values()] != [t.with_dtype(t.dtype) for t in program.parameter_types[:fixed]]:
+        raise ValueError("the weights do not fit the program")
+    order = _order(tree.leaves(list(inputs.values())), program.parameters[fixed:], "inputs")
+    order, results = [*range(fixed), *[fixed + i for i in order]], _order(tree.leaves(outputs), program.results, "outputs")
+    program = Block(_picked(program.parameters, order), program.ops, _picked(program.results, results))
+    return Function(
+        program,
+        {name: tree.map(lambda leaf: leaf.spec, leaves) for name, leaves in inputs.items()},
+        tree.map(lambda leaf: leaf.spec, outputs),
+        weights,
+        {name: tree.map(lambda leaf: leaf.info, leaves) for name, leaves in inputs.items()},
+        attachments=attachments,
+        derivative=derivative and _reordered(derivative, order, results),
+    )
+
+
+def _order(leaves: Sequence[signatures.Leaf], values: Sequence[Value], what: str) -> list[int]:
+    order = [leaf.index for leaf in leaves]
+    if sorted(order) != [*range(len(values))] or not all(leaf.spec.describes(values[leaf.index].type) for leaf in leaves):
+        raise ValueError(f"the {what} do not fit the program")
+    return order
+
+
+def _picked(items: Sequence[Any], order: Sequence[int]) -> tuple[Any, ...]:
+    return tuple(items[position] for position in order)
+
+
+def _reordered(rule: ops.TangentRule, order: list[int], results: list[int]) -> ops.TangentRule:
+    """The rule for the program with its parameters and results in the order of the signatures' leaves."""
+    back = sorted(range(len(order)), key=order.__getitem__)
+
+    def apply(*values: Value) -> Sequence[Value]:
+        found = rule.apply(*_picked(values, back), *_picked(values[len(order) :], back))
+        return _picked(found, results) + _picked(found[len(results) :], results)
+
+    return ops.TangentRule(apply)

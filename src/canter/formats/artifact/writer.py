@@ -1,0 +1,66 @@
+"""Saving functions as a `.canter` file."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from canter import dtypes, text, tree
+from canter.core import Function, host_array
+from canter.errors import ArgumentError
+from canter.formats.artifact import gradients, reader, signatures, tensors
+from canter.formats.artifact.container import Reference, Writer
+from canter.formats.files import replacing, reporting
+from canter.program import Program
+
+
+def save(functions: Mapping[str, Function], path: Path, vjp: bool, native: bool, attachments: Mapping[str, Any]) -> None:
+    writer, attached = Writer(), {name: _contents(name, source) for name, source in attachments.items()}
+    entries = [_describe(name, function, writer, vjp, native, attached) for name, function in functions.items()]
+    with replacing(path) as file:
+        writer.write(file, {"functions": entries})
+
+
+def _contents(name: Any, source: Any) -> bytes:
+    if not isinstance(name, str) or not isinstance(source, bytes | bytearray | memoryview | os.PathLike):
+        raise ArgumentError(f"the attachment {name!r} must have a name that is text, and be bytes or a Path")
+    if not isinstance(source, os.PathLike):
+        return bytes(source)
+    with reporting("read", source):
+        return Path(source).read_bytes()
+
+
+def _describe(
+    name: str, function: Function, writer: Writer, vjp: bool, native: bool, attached: dict[str, bytes]
+) -> dict[str, Any]:
+    def stored(program: Program) -> Reference:
+        return writer.add("programs/{}.mlir", text.print_program(program).encode())
+
+    source, indices, infos = text.print_program(function.program), itertools.count(), function.input_infos
+    entry: dict[str, Any] = {
+        "name": name,
+        "program": writer.add("programs/{}.mlir", source.encode()),
+        "inputs": [
+            [parameter, signatures.encode(signatures.leaves_of(specs, indices, tree.leaves(infos[parameter])))]
+            for parameter, specs in function.input_signature.items()
+        ],
+        "outputs": signatures.encode(signatures.leaves_of(function.output_signature, itertools.count())),
+        "weights": [
+            {"name": key, "dtype": dtypes.name(x.dtype), "shape": x.shape}
+            | writer.add("weights/{}", tensors.encode(host_array(x)))
+            for key, x in function.weights.items()
+        ],
+        "attachments": [
+            {"name": key} | writer.add("attachments/{}", data) for key, data in (function.attachments | attached).items()
+        ],
+    }
+    if vjp:
+        gradient = gradients.gradient_program(function, function.program)
+        entry["gradient"] = stored(gradient) | {"custom": gradients.has_custom_derivative(function)}
+    if native:  # the code must be that of the very program that a reader will build
+        loaded = reader.assemble(entry, reader.parse(source, name), function.weights)
+        entry["native"] = writer.add("native/{}", loaded.code.executable().serialize())
+    return entry

@@ -1,0 +1,110 @@
+"""ONNX computes on no complex type, so a complex value is exported as its two parts.
+
+A lowered complex value is a `complex` op, whose operands later rules read. None of these reaches the graph.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from canter import dtypes, ops
+from canter.formats.onnx.exporter.nodes import node
+from canter.program import Block, Op, OpKind, Trait, Value, build, inline, sizes
+
+Parts = tuple[Value, Value]
+
+
+def _is_complex(x: Value) -> bool:
+    return dtypes.is_a(x.dtype, dtypes.COMPLEX)
+
+
+def _parts(x: Value) -> Parts:
+    if x.op and x.op.kind is ops.complex_:
+        return x.op.operands[0], x.op.operands[1]
+    return (ops.real(x), ops.imag(x)) if _is_complex(x) else (x, ops.full_like(x, 0))
+
+
+_ON_PARTS: dict[OpKind, Callable[..., Any]] = {
+    ops.real: lambda x: x[0],
+    ops.imag: lambda x: x[1],
+    ops.multiply: lambda x, y: (x[0] * y[0] - x[1] * y[1], x[0] * y[1] + x[1] * y[0]),
+}
+_LINEAR = (ops.add, ops.subtract, ops.negate, ops.select)
+
+
+def in_parts(op: Op) -> Any:
+    """An op on complex values, from ops on real ones. None leaves it to its decomposition."""
+    kind, part = op.kind, dtypes.real_part(op.result.dtype) if op.results else None
+    if kind in (ops.while_, ops.case):
+        return _control_flow(op)
+    if kind in _ON_PARTS:
+        result = _ON_PARTS[kind](*map(_parts, op.operands))
+    elif kind is ops.literal:
+        result = tuple(ops.constant(np.array(half(op["value"].array))) for half in (np.real, np.imag))
+    elif kind is ops.iota:
+        result = _parts(ops.iota(**{**op.attributes, "dtype": part}))
+    elif kind is ops.convert:
+        re, im = (ops.cast(x, part) for x in _parts(*op.operands))  # type: ignore[arg-type]
+        result = (re, im) if _is_complex(op.result) else re | im if part == dtypes.bool_ else re
+    elif kind is ops.fft:
+        result = _fft(op)
+    elif kind in _LINEAR or Trait.REARRANGES in kind.traits or _is_additive(op):
+        result = tuple(_on_one_part(op, half) for half in range(2))
+    else:
+        return None
+    return ops.complex_(*result) if isinstance(result, tuple) else result
+
+
+def _is_additive(op: Op) -> bool:
+    bodies = op.regions if op.kind in (ops.reduce, ops.reduce_window, ops.scatter) and len(op.results) == 1 else ()
+    return any(ops.combiner_kind(body) is ops.add or ops.replaces(body) for body in bodies)
+
+
+def _on_one_part(op: Op, half: int) -> Value:
+    part = dtypes.real_part(op.result.dtype)
+    attributes = {
+        name: ops.update_region(ops.combiner_kind(item), part) if isinstance(item, Block) else item
+        for name, item in op.attributes.items()
+    }
+    result = op.kind(*[_parts(x)[half] if _is_complex(x) else x for x in op.operands], **attributes)
+    return result[0] if op.kind.is_variadic else result
+
+
+def _split(values: Sequence[Value]) -> list[Value]:
+    return [part for x in values for part in (_parts(x) if _is_complex(x) else [x])]
+
+
+def _joined(parts: Sequence[Value], like: Sequence[Value]) -> list[Value]:
+    rest = iter(parts)
+    return [ops.complex_(next(rest), next(rest)) if _is_complex(x) else next(rest) for x in like]
+
+
+def _control_flow(op: Op) -> list[Value]:
+    operands = _split(op.operands)
+
+    def on_parts(block: Block) -> Block:
+        types = [x.type for x in operands] if block.parameters else []
+        return build(lambda *parts: _split(inline(block, _joined(parts, block.parameters))), types)
+
+    regions = {n: on_parts(r) if isinstance(r, Block) else tuple(map(on_parts, r)) for n, r in op.attributes.items()}
+    return _joined(op.kind(*operands, **regions), op.results)
+
+
+def _fft(op: Op) -> Value | Parts:
+    (x,), lengths, kind = op.operands, op["fft_length"], op["fft_type"]
+    rank, inverse = x.rank, kind.startswith("I")
+    # DFT wants a batch dimension first, and the parts as the last dimension.
+    pairs = ops.expand(ops.concatenate(*[ops.expand(part, rank) for part in _parts(x)], dimension=rank), 0)
+    for axis in range(rank + 1 - len(lengths), rank + 1):
+        if kind == "IRFFT" and axis == rank:  # the missing frequencies mirror the others
+            mirror = ops.reverse(ops.slice_axis(pairs, axis, 1, sizes.ceildiv(lengths[-1], 2)), dimensions=[axis])
+            conjugate = mirror * ops.broadcast_to(ops.constant([1, -1], pairs.dtype), mirror.shape)
+            pairs = ops.concatenate(pairs, conjugate, dimension=axis)
+        length, place = (ops.constant(n, dtypes.int64) for n in (pairs.shape[axis], axis))
+        pairs = node("DFT", pairs, length, place, type=pairs.type, inverse=int(inverse))
+    pairs = ops.slice_axis(pairs, rank, 0, op.result.shape[-1])
+    re, im = (ops.reshape(ops.slice_axis(pairs, rank + 1, i, i + 1), shape=op.result.shape) for i in range(2))
+    return re if kind == "IRFFT" else (re, im)

@@ -1,0 +1,91 @@
+"""ONNX nodes as ops of the IR, so that export rules can mix them with StableHLO ops in one formula."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from canter import dtypes, ops
+from canter.dtypes import DType
+from canter.errors import UnsupportedError
+from canter.program import Op, OpKind, Size, TensorType, Trait, Value
+
+onnx_node = OpKind("onnx.node", lambda *operands, op_type, types, attributes: types, traits=Trait.VARIADIC)
+
+# A rule gives an op's results as nodes and simpler ops, or None to leave the op to its decomposition.
+RULES: dict[OpKind, Callable[[Op], Any]] = {}
+
+
+def exports(*kinds: OpKind) -> Callable[[Any], Any]:
+    def attach(rule: Any) -> Any:
+        RULES.update(dict.fromkeys(kinds, rule))
+        return rule
+
+    return attach
+
+
+def _types(names: str) -> tuple[DType, ...]:
+    return tuple(dtypes.info(name).numpy for name in names.split())
+
+
+# The types that nodes are given: those that ONNX allows and ONNX Runtime has kernels for.
+FLOATS = _types("float16 float32 float64")
+INTEGERS = _types("int8 uint8 int16 uint16 int32 uint32 int64 uint64")
+NUMBERS = INTEGERS + FLOATS
+COMMON = _types("int32 int64") + FLOATS
+MOVABLE = _types("bool string") + NUMBERS
+
+
+def carrier(dtype: DType, allowed: Sequence[DType]) -> DType:
+    """The allowed type that holds every value of `dtype`. A uint64 may go as the int64 with the same bits."""
+    if dtype in allowed:
+        return dtype
+    if dtypes.is_a(dtype, dtypes.FLOAT):
+        return dtypes.float32
+    if dtype == dtypes.bool_ and dtypes.uint8 in allowed:
+        return dtypes.uint8
+    return dtypes.int32 if dtypes.info(dtype).bits < 32 else dtypes.int64
+
+
+def node(op_type: str, *operands: Value, type: TensorType, **attributes: Any) -> Value:
+    """A node with one result, just as given."""
+    return onnx_node(*operands, op_type=op_type, types=(type,), attributes=tuple(attributes.items()))[0]
+
+
+def cast(x: Value, dtype: DType) -> Value:
+    """A bare `Cast`, for values that the new type holds or that wrap."""
+    if x.dtype == dtype:
+        return x
+    if ops.known(x) is not None and x.type.size == 1:
+        return ops.cast(x, dtype)
+    unsaturated = {"saturate": 0} if dtypes.name(dtype).startswith("float8") else {}
+    return node("Cast", x, type=TensorType(x.shape, dtype), to=onnx_type(dtype), **unsaturated)
+
+
+def carried(
+    op_type: str, allowed: Sequence[DType], data: Sequence[Value], *rest: Value, shape: Sequence[Size], **more: Any
+) -> Value:
+    """A node whose result has the type of its `data`, which goes through it in one of the `allowed` types."""
+    wide = carrier(data[0].dtype, allowed)
+    result = node(op_type, *[cast(x, wide) for x in data], *rest, type=TensorType(tuple(shape), wide), **more)
+    return cast(result, data[0].dtype)
+
+
+def integers(items: Sequence[Size]) -> Value:
+    """A vector of sizes or axes."""
+    return ops.constant(list(items), dtypes.int64)
+
+
+def onnx_type(dtype: DType) -> int:
+    if (code := dtypes.info(dtype).onnx) is None:
+        raise UnsupportedError(f"ONNX has no type {dtypes.name(dtype)}", hint="Save the function as .canter or .mlir.")
+    return code
+
+
+def compact(x: Value) -> Value:
+    """The value before it was broadcast. Elementwise nodes broadcast for themselves."""
+    return x.op.operands[0] if x.op and x.op.kind is ops.broadcast_in_dim else x
+
+
+def are_static(*items: Any) -> bool:
+    return all(are_static(*item) if isinstance(item, tuple | list) else isinstance(item, int) for item in items)

@@ -1,0 +1,128 @@
+"""Finding softmax and layer normalisation, for which other runtimes have fast kernels but no fusion."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from canter import dtypes, ops
+from canter.formats.onnx.exporter.nodes import FLOATS, node
+from canter.program import Op, OpKind, Value
+
+
+class _View(NamedTuple):
+    """A value seen through broadcasts: `axes` says which dimension of the whole each of its own runs along."""
+
+    value: Value
+    axes: tuple[int | None, ...]
+
+    def operands(self, kind: OpKind) -> Iterator[tuple[_View, ...]]:
+        """If an elementwise op of this kind made the value: its operands, in each order that means the same."""
+        if (op := self.value.op) and op.kind is kind:
+            found = tuple(_view(x, self.axes) for x in op.operands)
+            yield from (found, found[::-1]) if kind in (ops.add, ops.multiply, ops.maximum) else (found,)
+
+    def reduces(self, kind: OpKind) -> tuple[Value, int] | None:
+        """The operand and the axis, if this is a reduction along one axis that is broadcast back along it."""
+        op = self.value.op
+        if not op or op.kind is not ops.reduce or len(op["dimensions"]) != 1 or ops.combiner_kind(op["body"]) is not kind:
+            return None
+        (x, initial), (axis,) = op.operands, op["dimensions"]
+        aligned = all(a == b or x.shape[b] == 1 for a, b in zip(self.axes, ops.free_axes(x.rank, [axis])))
+        return (x, axis) if aligned and ops.known_scalar(initial) == ops.identity(kind, x.dtype) else None
+
+    @property
+    def number(self) -> float | None:
+        return None if (known := ops.known_scalar(self.value)) is None else float(known)
+
+
+def _view(x: Value, axes: tuple[int | None, ...] | None = None) -> _View:
+    axes = tuple(range(x.rank)) if axes is None else axes
+    while op := x.op:
+        wide = [(axis, size) for axis, size in zip(axes, x.shape) if size != 1]
+        if op.kind is ops.broadcast_in_dim:
+            axes = tuple(axes[axis] for axis in op["broadcast_dimensions"])
+        elif op.kind is ops.reshape and [size for _, size in wide] == [n for n in op.operands[0].shape if n != 1]:
+            axes = tuple(None if size == 1 else wide.pop(0)[0] for size in op.operands[0].shape)
+        else:
+            break
+        x = op.operands[0]
+    return _View(x, axes)
+
+
+def fused(op: Op, lowered: Callable[[Value], Value]) -> Value | None:
+    """One node for the op and those that lead to it. `lowered` tells what a value before the op has become."""
+    if op.kind not in (ops.divide, ops.multiply, ops.add) or op.result.dtype not in FLOATS:
+        return None
+    if found := _softmax(op):
+        return node("Softmax", lowered(found[0]), type=lowered(found[0]).type, axis=found[1])
+    if op.result.dtype != dtypes.float64 and op.result.rank:  # its statistics are float32 at best
+        for x, epsilon, *affine in _layer_norms(op.result):
+            features = x.shape[-1:]
+            vectors = [ops.reshape(lowered(each), shape=features) for each in affine] or [ops.full(features, 1, x.dtype)]
+            return node("LayerNormalization", lowered(x), *vectors, type=lowered(x).type, axis=-1, epsilon=epsilon)
+    return None
+
+
+def _softmax(op: Op) -> tuple[Value, int] | None:
+    powers = op.operands[0]
+    total = _view(op.operands[1]).reduces(ops.add) if op.kind is ops.divide else None
+    if not total or total[0] is not powers or not powers.op or powers.op.kind is not ops.exponential:
+        return None
+    shifted = powers.op.operands[0].op
+    if not shifted or shifted.kind is not ops.subtract:
+        return None
+    x, peak = shifted.operands[0], _view(shifted.operands[1])
+    peak = next((a for a, b in peak.operands(ops.maximum) if b.number == float("-inf")), peak)
+    return (x, total[1]) if peak.reduces(ops.maximum) == (x, total[1]) else None
+
+
+def _averaged(mean: _View) -> Value | None:
+    """What this is the mean of, along the last axis."""
+    for kind in (ops.divide, ops.multiply):
+        for total, factor in mean.operands(kind):
+            x, axis = total.reduces(ops.add) or (None, None)
+            if x and axis == x.rank - 1 and isinstance(count := x.shape[-1], int) and count:
+                if factor.number == float(x.dtype.type(count if kind is ops.divide else 1 / count)):
+                    return x
+    return None
+
+
+def _normalised(y: Value) -> Iterator[tuple[Value, float]]:
+    """`x` and `epsilon`, if `y` is `(x - mean) / sqrt(variance + epsilon)`."""
+    for kind, root in ((ops.divide, ops.sqrt), (ops.multiply, ops.rsqrt)):
+        for (centred, _), spread in _View(y, tuple(range(y.rank))).operands(kind):
+            if not centred.op or centred.op.kind is not ops.subtract or centred not in y.op.operands:  # type: ignore[union-attr]
+                continue
+            x, mean = centred.op.operands
+            for (inside,) in spread.operands(root):
+                for variance, epsilon in inside.operands(ops.add):
+                    if epsilon.number is not None and _averaged(_view(mean)) is x and _is_square(_averaged(variance), centred):
+                        yield x, epsilon.number
+
+
+def _is_square(square: Value | None, x: Value) -> bool:
+    op = square and square.op
+    if not op or not op.operands or op.operands[0] is not x:
+        return False
+    return (
+        op.kind.name == "chlo.square"
+        or (op.kind is ops.multiply and op.operands[1] is x)
+        or (op.kind is ops.power and ops.known_scalar(op.operands[1]) == 2)
+    )
+
+
+def _with_features(y: Value, kind: OpKind) -> Iterator[tuple[Value, Value]]:
+    """The operands, if `y` joins a value with one that varies along the last axis alone."""
+    if y.op and y.op.kind is kind:
+        for x, other in (y.op.operands, y.op.operands[::-1]):
+            vector, axes = _view(other)
+            if axes[-1:] == (y.rank - 1,) and vector.shape[-1] == vector.type.size == y.shape[-1]:
+                yield x, vector
+
+
+def _layer_norms(y: Value) -> Iterator[tuple]:
+    for scaled, *bias in [*_with_features(y, ops.add), (y,)]:
+        for plain, scale in _with_features(scaled, ops.multiply):
+            yield from ((*found, scale, *bias) for found in _normalised(plain))
+    yield from _normalised(y)
