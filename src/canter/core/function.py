@@ -10,12 +10,14 @@ from typing import Any
 
 from canter import ops, tree
 from canter.core.array import Array, Tracer
+from canter.core.devices import chosen_device
 from canter.core.execution import Code, Runner
 from canter.core.layouts import Layouts, laid_out
-from canter.core.signature import Parameters, fitted
+from canter.core.signature import Parameters, fitted, output_names
 from canter.core.specs import InputInfo, TensorSpec
 from canter.core.tracing import as_array, as_value, host_array
 from canter.errors import ArgumentError
+from canter.ops import sharding
 from canter.program import Block, Builder, Program, Replay, Value, active_builder, build, caller, current_builder
 
 # Set while `ct.trace` runs, so that the weights of the functions that it calls stay weights.
@@ -63,15 +65,20 @@ class Function:
         """The function that a builder holds, given trees of its parameters and results, and each weight's parameter."""
         parameters = [value for value, _ in weights.values()] + tree.leaves(list(inputs.values()))
         block = builder.finish(tree.leaves(outputs))
+        program = Block(tuple(parameters), block.ops, block.results)
+        shardings = iter([*sharding.of_parameters(program)[len(weights) :], *sharding.of_results(program)])
 
         def specs(values: Any, root: str) -> Any:
             leaves, structure = tree.flatten(values)
             return structure.unflatten(
-                TensorSpec.of(v.type, name or None) for v, name in zip(leaves, tree.names(structure, root))
+                [
+                    TensorSpec.of(v.type, name or None, next(shardings))
+                    for v, name in zip(leaves, tree.names(structure, root))
+                ]
             )
 
         return cls(
-            Block(tuple(parameters), block.ops, block.results),
+            program,
             {name: specs(values, name) for name, values in inputs.items()},
             specs(outputs, ""),
             {name: array for name, (_, array) in weights.items()},
@@ -85,10 +92,11 @@ class Function:
             return self._results.unflatten(self._inline(leaves))
         if self._layouts:
             return self._results.unflatten(self._layouts.run(self._runner, self._parameters.check(leaves)[0]))
-        results = self._runner.attempt(*[x._data if type(x) is Array else x for x in leaves])
-        if results is None:
-            return self._results.unflatten(self._runner(self._parameters.check(leaves)[0]))
-        return self._results.unflatten(map(Array, results))
+        if chosen_device() is None:
+            results = self._runner.attempt(*[x._data if type(x) is Array else x for x in leaves])
+            if results is not None:
+                return self._results.unflatten(map(Array, results))
+        return self._results.unflatten(self._runner(self._parameters.check(leaves)[0]))
 
     def evaluate(self, /, *args: Any, **kwargs: Any) -> Any:
         """The same call on the NumPy reference evaluator."""
@@ -136,11 +144,7 @@ class Function:
     @property
     def output_names(self) -> list[str]:
         """A name for each leaf of the output signature: its own, its dotted path in a dict, or `output.0` and so on."""
-        paths, root = tree.names(self._results), "" if isinstance(self._outputs, dict) else "output"
-        return [
-            spec.name if spec.name and spec.name != path else rooted or "output"
-            for spec, path, rooted in zip(tree.leaves(self._outputs), paths, tree.names(self._results, root))
-        ]
+        return output_names(self._outputs)
 
     def with_signature(self, inputs: Mapping[str, Any] | None = None, outputs: Any = None) -> Function:
         """The function with other names and layouts, given as trees of `TensorSpec` for some inputs or the outputs."""

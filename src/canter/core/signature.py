@@ -45,7 +45,9 @@ class Parameters:
             except ValueError:  # the same keys in other containers will do, since a file keeps no user's classes
                 given, paths = dict(tree.leaves_with_path(argument)), tree.paths(structure)
                 if given.keys() != set(paths):
-                    raise ArgumentError(f"argument {name!r} must be {structure}, not {tree.structure(argument)}") from None
+                    raise ArgumentError(
+                        f"argument {name!r} must be {structure}, not {tree.structure(argument)}"
+                    ) from None
                 leaves += [given[path] for path in paths]
         return leaves
 
@@ -70,7 +72,9 @@ class Parameters:
         for position in self._check_order:
             name = self.names[position]
             try:
-                arrays[position] = fitted(arrays[position], self.types[position], f"argument {name!r}", symbols, sources)
+                arrays[position] = fitted(
+                    arrays[position], self.types[position], f"argument {name!r}", symbols, sources
+                )
             except CanterError as error:
                 raise error.at(self._places.get(name)) from None
         return arrays, symbols
@@ -78,6 +82,25 @@ class Parameters:
 
 def _is_derived(size: Size) -> bool:
     return not isinstance(size, int) and sizes.as_symbol(size) is None
+
+
+def output_names(outputs: Any) -> list[str]:
+    """A name for each leaf: its spec's own, its dotted path in a dict, or else `output`, `output.0` and so on."""
+    leaves, structure = tree.flatten(outputs)
+    rooted = tree.names(structure, "" if isinstance(outputs, dict) else "output")
+    return [
+        name if (name := getattr(leaf, "name", None)) and name != path else fallback or "output"
+        for leaf, path, fallback in zip(leaves, tree.names(structure), rooted)
+    ]
+
+
+def named_results(results: Any, outputs: Any) -> dict[str, Any]:
+    """What a call returned, by name and in written order. The signature names it, unless the call shaped the tree."""
+    leaves, structure = tree.flatten(results)
+    names, found = output_names(outputs if tree.structure(outputs) == structure else results), {}
+    for position in written_order(results):
+        found[names[position] if names[position] not in found else f"{names[position]}.{position}"] = leaves[position]
+    return found
 
 
 def written_order(outputs: Any) -> list[int]:

@@ -161,9 +161,9 @@ class TensorSpec:
                 raise InvalidValueError(f"the layout {self.layout} must list each dimension of {self.shape} once")
 
     @classmethod
-    def of(cls, type: TensorType, name: str | None = None) -> TensorSpec:
+    def of(cls, type: TensorType, name: str | None = None, sharding: Any = None) -> TensorSpec:
         """The spec of an IR type."""
-        return cls([size if isinstance(size, int) else None for size in type.shape], type.dtype, name=name)
+        return cls([size if isinstance(size, int) else None for size in type.shape], type.dtype, sharding, name=name)
 
     def describes(self, other: TensorSpec | TensorType) -> bool:
         """Whether the other has this dtype, and this rank and these sizes as far as they are known."""

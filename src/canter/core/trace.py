@@ -16,6 +16,7 @@ from canter.core.function import Function, weight_collector
 from canter.core.specs import DimensionInputInfo, InputInfo, NamedDimension, TensorSpec
 from canter.core.tracing import as_array, as_value
 from canter.errors import ArgumentError, ShapeError, TracingError
+from canter.ops import sharding
 from canter.program import Builder, TensorType, Value, caller
 
 _INPUTS = (InputInfo, DimensionInputInfo, TensorSpec)
@@ -96,7 +97,13 @@ def _dimension_names(fn: Function, given: Mapping[str, Any]) -> dict[str, dict[i
                 for axis, (before, after) in enumerate(zip(old.shape, info.shape)):
                     if isinstance(before, NamedDimension):
                         places.setdefault(before.name, []).append((path, axis, after))
-    taken = {each.name for info in tree.leaves(dict(given)) if isinstance(info, InputInfo) for each in info.shape if isinstance(each, NamedDimension)}
+    taken = {
+        each.name
+        for info in tree.leaves(dict(given))
+        if isinstance(info, InputInfo)
+        for each in info.shape
+        if isinstance(each, NamedDimension)
+    }
     names: dict[str, dict[int, str]] = {}
     for name, found in places.items():
         if name not in taken and len({after for _, _, after in found}) == 1:
@@ -157,9 +164,15 @@ class _Inputs:
             (low,), (opt,), (high,) = leaf.value_bounds
             inside = value >= low if high is None else (value >= low) & (value <= high)
             ops.check(
-                inside, f"argument {path!r} is ", value, f", outside its range {low}..{'' if high is None else high}", error=ShapeError
+                inside,
+                f"argument {path!r} is ",
+                value,
+                f", outside its range {low}..{'' if high is None else high}",
+                error=ShapeError,
             )
             return public_shape((ops.as_size(value, low, opt, high),))[0]
+        if value is not None and getattr(leaf, "sharding", None) is not None:
+            value = sharding.constraint(value, sharding=leaf.sharding)
         if value is None and (isinstance(leaf, Array | np.ndarray) or hasattr(leaf, "__dlpack__")):
             value = self.weight(path, as_array(leaf), share=False)
         return leaf if value is None else Tracer(value, self.builder)

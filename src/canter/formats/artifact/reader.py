@@ -103,7 +103,10 @@ def assemble(
     if [x.type for x in weights.values()] != [t.with_dtype(t.dtype) for t in program.parameter_types[:fixed]]:
         raise ValueError("the weights do not fit the program")
     order = _order(tree.leaves(list(inputs.values())), program.parameters[fixed:], "inputs")
-    order, results = [*range(fixed), *[fixed + i for i in order]], _order(tree.leaves(outputs), program.results, "outputs")
+    order, results = (
+        [*range(fixed), *[fixed + i for i in order]],
+        _order(tree.leaves(outputs), program.results, "outputs"),
+    )
     program = Block(_picked(program.parameters, order), program.ops, _picked(program.results, results))
     return Function(
         program,
@@ -118,7 +121,9 @@ def assemble(
 
 def _order(leaves: Sequence[signatures.Leaf], values: Sequence[Value], what: str) -> list[int]:
     order = [leaf.index for leaf in leaves]
-    if sorted(order) != [*range(len(values))] or not all(leaf.spec.describes(values[leaf.index].type) for leaf in leaves):
+    if sorted(order) != [*range(len(values))] or not all(
+        leaf.spec.describes(values[leaf.index].type) for leaf in leaves
+    ):
         raise ValueError(f"the {what} do not fit the program")
     return order
 

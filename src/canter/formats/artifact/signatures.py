@@ -83,7 +83,9 @@ def decode(data: Any) -> Any:
 
 
 def _decode_leaf(fields: dict[str, Any]) -> Leaf:
-    spec = TensorSpec([*fields["shape"]], dtypes.info(str(fields["dtype"])).numpy, None, fields.get("layout"), fields.get("name"))
+    spec = TensorSpec(
+        [*fields["shape"]], dtypes.info(str(fields["dtype"])).numpy, None, fields.get("layout"), fields.get("name")
+    )
     if "sharding" in fields:
         from canter.ops.sharding import NamedSharding
 

@@ -17,7 +17,9 @@ from canter.formats.files import replacing, reporting
 from canter.program import Program
 
 
-def save(functions: Mapping[str, Function], path: Path, vjp: bool, native: bool, attachments: Mapping[str, Any]) -> None:
+def save(
+    functions: Mapping[str, Function], path: Path, vjp: bool, native: bool, attachments: Mapping[str, Any]
+) -> None:
     writer, attached = Writer(), {name: _contents(name, source) for name, source in attachments.items()}
     entries = [_describe(name, function, writer, vjp, native, attached) for name, function in functions.items()]
     with replacing(path) as file:
@@ -54,7 +56,8 @@ def _describe(
             for key, x in function.weights.items()
         ],
         "attachments": [
-            {"name": key} | writer.add("attachments/{}", data) for key, data in (function.attachments | attached).items()
+            {"name": key} | writer.add("attachments/{}", data)
+            for key, data in (function.attachments | attached).items()
         ],
     }
     if vjp:

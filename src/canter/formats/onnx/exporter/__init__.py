@@ -31,9 +31,14 @@ PAGE = 4096  # readers map external tensors that start on a page
 def save(functions: Mapping[str, Function], path: Path) -> None:
     """Write one function. Tensors that would take the model past 2 GB go to a file beside it."""
     if len(functions) != 1:
-        raise UnsupportedError(f"an ONNX file holds one function, not {len(functions)}", hint="Use .canter for several.")
+        raise UnsupportedError(
+            f"an ONNX file holds one function, not {len(functions)}", hint="Use .canter for several."
+        )
     ((name, function),) = functions.items()
-    if any(dtypes.is_a(type.dtype, dtypes.COMPLEX) for type in (*function.program.parameter_types, *function.program.result_types)):
+    if any(
+        dtypes.is_a(type.dtype, dtypes.COMPLEX)
+        for type in (*function.program.parameter_types, *function.program.result_types)
+    ):
         raise UnsupportedError(
             "ONNX runtimes take no complex inputs, weights or outputs", hint="Pass the real and imaginary parts apart."
         )

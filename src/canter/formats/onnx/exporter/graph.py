@@ -209,7 +209,10 @@ class Graph:
             return self.run(branches[first])
         chosen = self._node("Equal", index, self._constant(np.array(first, np.int32)))
         then, otherwise, types = self._inner(), self._inner(), branches[0].result_types or [_BOOL]
-        for graph, results in ((then, then.run(branches[first])), (otherwise, otherwise._branch(index, branches, first + 1))):
+        for graph, results in (
+            (then, then.run(branches[first])),
+            (otherwise, otherwise._branch(index, branches, first + 1)),
+        ):
             for name, type in zip(results or [chosen], types):
                 graph.output(name, type)
         return self._add("If", [chosen], len(types), then_branch=then.proto, else_branch=otherwise.proto).output

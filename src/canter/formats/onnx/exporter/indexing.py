@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from canter import dtypes, ops
-from canter.formats.onnx.exporter.nodes import COMMON, MOVABLE, carried, carrier, cast, exports, integers, node
+from canter.formats.onnx.exporter.nodes import MOVABLE, carried, carrier, cast, exports, integers, node
 from canter.formats.onnx.exporter.shapes import positions, restored
-from canter.program import Block, Op, Shape, Size, TensorType, Value, inline, sizes
+from canter.program import Block, Op, Shape, Size, Value, inline, sizes
 
 _REDUCTIONS = {ops.add: "add", ops.multiply: "mul", ops.maximum: "max", ops.minimum: "min"}
 
@@ -30,7 +30,9 @@ def _dynamic_slice(op: Op) -> Value:
     if not (axes := [axis for axis in range(x.rank) if shape[axis] != x.shape[axis]]):
         return x
     firsts = _vector([_clamped(starts[axis], 0, x.shape[axis] - shape[axis]) for axis in axes])
-    return carried("Slice", MOVABLE, [x], firsts, firsts + integers([shape[a] for a in axes]), integers(axes), shape=shape)
+    return carried(
+        "Slice", MOVABLE, [x], firsts, firsts + integers([shape[a] for a in axes]), integers(axes), shape=shape
+    )
 
 
 def _vector(scalars: Sequence[Value]) -> Value:
@@ -53,7 +55,9 @@ def _dynamic_update_slice(op: Op) -> Value:
 
 def _scatter_elements(x: Value, places: Value, updates: Value, **attributes: Any) -> Value:
     wide = carrier(x.dtype, [t for t in MOVABLE if t.kind != "b" and t != dtypes.float16])
-    scattered = node("ScatterElements", cast(x, wide), places, cast(updates, wide), type=x.type.with_dtype(wide), **attributes)
+    scattered = node(
+        "ScatterElements", cast(x, wide), places, cast(updates, wide), type=x.type.with_dtype(wide), **attributes
+    )
     return cast(scattered, x.dtype)
 
 
@@ -81,7 +85,9 @@ def _coordinates(batch: Shape, starts: dict[int, Value], window: dict[int, Size]
 
 
 def _row_numbers(coordinates: Sequence[Value], extents: Sequence[Size]) -> Value:
-    return functools.reduce(lambda row, pair: row * pair[1] + pair[0], zip(coordinates[1:], extents[1:]), coordinates[0])
+    return functools.reduce(
+        lambda row, pair: row * pair[1] + pair[0], zip(coordinates[1:], extents[1:]), coordinates[0]
+    )
 
 
 def _as_rows(x: Value, axes: Sequence[int], rest: Sequence[int]) -> Value:
@@ -125,7 +131,9 @@ def _scatter(op: Op) -> list[Value]:
     batch, starts = _starts(indices, op["index_vector_dim"], op["scatter_dims_to_operand_dims"], batching)
     for axis in op["scatter_dims_to_operand_dims"]:
         starts[axis] = _clamped(starts[axis], -whole[axis], whole[axis])
-    sources = dict(zip(ops.free_axes(len(whole), op["inserted_window_dims"], op["input_batching_dims"]), op["update_window_dims"]))
+    sources = dict(
+        zip(ops.free_axes(len(whole), op["inserted_window_dims"], op["input_batching_dims"]), op["update_window_dims"])
+    )
     window = {axis: updates[0].shape[source] for axis, source in sources.items()}
     kind = _reduction(body)
     axes = [axis for axis in range(len(whole)) if not kind or axis in starts or window.get(axis) != whole[axis]]

@@ -25,7 +25,12 @@ class _View(NamedTuple):
     def reduces(self, kind: OpKind) -> tuple[Value, int] | None:
         """The operand and the axis, if this is a reduction along one axis that is broadcast back along it."""
         op = self.value.op
-        if not op or op.kind is not ops.reduce or len(op["dimensions"]) != 1 or ops.combiner_kind(op["body"]) is not kind:
+        if (
+            not op
+            or op.kind is not ops.reduce
+            or len(op["dimensions"]) != 1
+            or ops.combiner_kind(op["body"]) is not kind
+        ):
             return None
         (x, initial), (axis,) = op.operands, op["dimensions"]
         aligned = all(a == b or x.shape[b] == 1 for a, b in zip(self.axes, ops.free_axes(x.rank, [axis])))
@@ -59,7 +64,9 @@ def fused(op: Op, lowered: Callable[[Value], Value]) -> Value | None:
     if op.result.dtype != dtypes.float64 and op.result.rank:  # its statistics are float32 at best
         for x, epsilon, *affine in _layer_norms(op.result):
             features = x.shape[-1:]
-            vectors = [ops.reshape(lowered(each), shape=features) for each in affine] or [ops.full(features, 1, x.dtype)]
+            vectors = [ops.reshape(lowered(each), shape=features) for each in affine] or [
+                ops.full(features, 1, x.dtype)
+            ]
             return node("LayerNormalization", lowered(x), *vectors, type=lowered(x).type, axis=-1, epsilon=epsilon)
     return None
 
@@ -97,7 +104,11 @@ def _normalised(y: Value) -> Iterator[tuple[Value, float]]:
             x, mean = centred.op.operands
             for (inside,) in spread.operands(root):
                 for variance, epsilon in inside.operands(ops.add):
-                    if epsilon.number is not None and _averaged(_view(mean)) is x and _is_square(_averaged(variance), centred):
+                    if (
+                        epsilon.number is not None
+                        and _averaged(_view(mean)) is x
+                        and _is_square(_averaged(variance), centred)
+                    ):
                         yield x, epsilon.number
 
 

@@ -96,14 +96,18 @@ def _reduce_directly(kind: OpKind, x: Value, axes: Sequence[int], shape: Sequenc
     is_float = dtypes.is_a(x.dtype, dtypes.FLOAT)
     if kind is ops.add and not is_float:  # runtimes may total integers in floating point, but CumSum is exact
         for axis in reversed(axes):
-            totals = _cumulative_sum(padded(x, ops.constant(0, x.dtype), [(1, 0)] + [(0, 0)] * (x.rank - axis - 1)), axis)
+            totals = _cumulative_sum(
+                padded(x, ops.constant(0, x.dtype), [(1, 0)] + [(0, 0)] * (x.rank - axis - 1)), axis
+            )
             x = ops.take(totals, ops.constant(x.shape[axis], dtypes.int64), axis)
         return x
     if kind is ops.add or (kind is ops.multiply and is_float):
         return reduced("ReduceSum" if kind is ops.add else "ReduceProd", x)
     if kind not in (ops.maximum, ops.minimum) or x.dtype == dtypes.uint64:
         return None
-    result = reduced("ReduceMax" if kind is ops.maximum else "ReduceMin", x if is_float else cast(x, carrier(x.dtype, COMMON)))
+    result = reduced(
+        "ReduceMax" if kind is ops.maximum else "ReduceMin", x if is_float else cast(x, carrier(x.dtype, COMMON))
+    )
     if not is_float:  # an empty reduction gives the limit of the carrier
         return cast(kind(result, int(ops.identity(kind, x.dtype))), x.dtype)
     # ONNX does not say that a NaN wins. A sum of magnitudes is NaN just when there is one.

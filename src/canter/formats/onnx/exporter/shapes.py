@@ -82,7 +82,9 @@ def _reverse(op: Op) -> Value:
     return carried("Slice", MOVABLE, op.operands, *map(integers, zip(*rows)), shape=op.result.shape)
 
 
-exports(ops.concatenate)(lambda op: carried("Concat", MOVABLE, op.operands, shape=op.result.shape, axis=op["dimension"]))
+exports(ops.concatenate)(
+    lambda op: carried("Concat", MOVABLE, op.operands, shape=op.result.shape, axis=op["dimension"])
+)
 
 
 @exports(ops.pad)

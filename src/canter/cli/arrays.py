@@ -1,0 +1,144 @@
+"""A call's arguments from NumPy files or at random, and its results to a file."""
+
+from __future__ import annotations
+
+import json
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from canter import dtypes
+from canter.cli.shapes import assignments, declared, nested, parse_shapes, spread
+from canter.core import DimensionInputInfo, Function, NamedDimension
+from canter.errors import ArgumentError, FormatError, InvalidValueError, OutOfMemoryError, ShapeError
+from canter.formats.files import replacing, reporting
+from canter.program.sizes import TYPICAL_SIZE
+
+
+def arguments(
+    function: Function, inputs: Sequence[str] | None, shapes: Sequence[str] | None, seed: int = 0
+) -> dict[str, Any]:
+    """Keyword arguments from `--input` and `--shape`. Inputs are random if they have a shape, or none has a file."""
+    infos = declared(function)
+    given, asked = _given(inputs or (), infos), parse_shapes(shapes or (), infos)
+    if both := [name for name in asked if name in given]:
+        raise ArgumentError(f"the input {both[0]!r} has both --input and --shape")
+    if given and (missing := [name for name in infos if name not in given and name not in asked]):
+        message = f"missing input{'s' * (len(missing) > 1)} {', '.join(map(repr, missing))}"
+        raise ArgumentError(message, hint="Give each as --input NAME=FILE.npy, or a --shape for random values.")
+    known, rng = spread(infos, {name: np.shape(x) for name, x in given.items()} | asked), np.random.default_rng(seed)
+    for name, info in infos.items():
+        if isinstance(info, DimensionInputInfo):
+            given.setdefault(name, info.value_bounds.opt[0])
+        elif name not in known:
+            raise ShapeError(f"the input {name!r} may have any rank", hint="Give it a --shape.")
+        elif name not in given:
+            given[name] = _random(
+                rng, [_one_size(each, axis, len(known[name])) for axis, each in enumerate(known[name])], info.dtype
+            )
+    return nested(function, given)
+
+
+def _one_size(dimension: Any, axis: int, rank: int) -> int:
+    if isinstance(dimension, int):
+        return dimension
+    low, opt, high = (
+        (dimension.min, dimension.opt, dimension.max) if isinstance(dimension, NamedDimension) else dimension
+    )
+    is_open_batch = axis == 0 and rank > 1 and (opt, high) == (TYPICAL_SIZE, None)
+    return max(low, 1) if is_open_batch else opt
+
+
+def _random(rng: np.random.Generator, shape: Sequence[int], dtype: dtypes.DType) -> np.ndarray:
+    """Integers are 0 or 1, which suits indices and masks alike."""
+    try:
+        values = rng.standard_normal(shape) if dtypes.is_a(dtype, dtypes.INEXACT) else rng.integers(2, size=shape)
+        return np.asarray(values, str if dtypes.is_a(dtype, dtypes.STRING) else None).astype(dtype)
+    except (MemoryError, ValueError):
+        raise OutOfMemoryError(f"there is no room for an input of shape {tuple(shape)}") from None
+
+
+def _given(items: Sequence[str], infos: Mapping[str, Any]) -> dict[str, Any]:
+    archives = [x for x in items if x.lower().endswith(".npz") and not x.startswith(tuple(f"{n}=" for n in infos))]
+    found: dict[str, Any] = {}
+    for archive in archives:
+        contents = _read(archive)
+        for name in contents if isinstance(contents, dict) else ():
+            assignments([f"{name}="], infos, archive)  # refuses a name that is no input
+            found[name] = contents[name]
+    for name, source in assignments([x for x in items if x not in archives], infos, "--input").items():
+        found[name] = _value(name, source, getattr(infos[name], "dtype", dtypes.int64))
+    for name, x in found.items():
+        # A .npy file cannot name the types that NumPy lacks, and holds them as raw bytes.
+        wanted = getattr(infos[name], "dtype", None)
+        if isinstance(x, np.ndarray) and wanted and x.dtype == f"V{wanted.itemsize}" and wanted.isbuiltin == 2:
+            found[name] = x.view(wanted)
+    return found
+
+
+def _value(name: str, source: str, dtype: dtypes.DType) -> Any:
+    try:
+        literal = json.loads(source)
+    except (ValueError, RecursionError):
+        contents = _read(source)
+        if not isinstance(contents, dict):
+            return contents
+        if name not in contents and len(contents) != 1:
+            raise ArgumentError(f"{source!r} has no array named {name!r}") from None
+        return contents[name] if name in contents else next(iter(contents.values()))
+    try:
+        if dtypes.is_a(dtype, dtypes.INEXACT) or (np.array(literal, dtype) == np.array(literal)).all():
+            return literal if isinstance(literal, int | float) else np.array(literal, dtype)
+    except (ValueError, TypeError, OverflowError):
+        pass
+    raise InvalidValueError(f"--input: {source} is not an array of {dtypes.name(dtype)}, which {name!r} must be")
+
+
+def _read(source: str) -> Any:
+    """The array in a .npy file, or the dict of those in a .npz file."""
+    with reporting("read", source), open(Path(source).expanduser(), "rb") as file:
+        if not file.peek(6).startswith((b"\x93NUMPY", b"PK")):
+            raise FormatError(f"{source!r} is not a NumPy file", hint="Write it with numpy.save or numpy.savez.")
+        try:
+            contents = np.load(file, allow_pickle=False)
+            return contents if isinstance(contents, np.ndarray) else dict(contents)
+        except (
+            ValueError,
+            EOFError,
+            MemoryError,
+            SyntaxError,
+            tokenize.TokenError,
+            zipfile.BadZipFile,
+            zlib.error,
+        ) as error:
+            raise FormatError(f"cannot read {source!r}: {error}") from None
+
+
+def check_destination(path: Path, count: int) -> None:
+    if path.suffix.lower() not in (".npy", ".npz"):
+        raise FormatError(f"the results cannot be written as {str(path)!r}", hint="Name a .npz or a .npy file.")
+    if path.suffix.lower() == ".npy" and count != 1:
+        raise FormatError(f"a .npy file holds one array, but there are {count} results", hint="Name a .npz file.")
+
+
+def write(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
+    """A .npz file of the arrays by name, or a .npy file of the only one."""
+    check_destination(path, len(arrays))
+    with replacing(path) as file:
+        if path.suffix.lower() == ".npy":
+            return np.save(file, _storable(*arrays.values()))
+        with zipfile.ZipFile(file, "w") as archive:  # numpy.savez would mistake some names for its own parameters
+            for name, array in arrays.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, _storable(array))
+
+
+def _storable(array: np.ndarray) -> np.ndarray:
+    if array.dtype == object:
+        return array.astype(str)
+    return array.view(f"V{array.itemsize}") if array.dtype.isbuiltin == 2 else array

@@ -1,0 +1,35 @@
+"""Loading a model and calling it on a device."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import canter as ct
+from canter.cli.terminal import step
+
+
+def load(model: Path, name: str | None = None, trust: bool = False) -> Any:
+    with step(f"Reading {model.name}"):
+        return ct.load(model, name, trust)
+
+
+@contextlib.contextmanager
+def calling(function: Any, arguments: dict[str, Any], device: str | None) -> Iterator[Callable[[], Any]]:
+    """A function that makes one call, and returns once the results are ready."""
+    with contextlib.nullcontext() if device is None else ct.default_device(device):
+        placed = arguments if device is None else ct.device_put(arguments)
+
+        def call() -> Any:
+            results = function(**placed)
+            for x in () if device is None else ct.tree.leaves(results):
+                x.block_until_ready()
+            return results
+
+        yield call
+
+
+def named_inputs(function: Any, arguments: dict[str, Any]) -> Sequence[tuple[str, Any]]:
+    return [*zip(function.input_names, ct.tree.leaves(list(arguments.values())))]

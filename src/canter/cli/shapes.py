@@ -1,0 +1,90 @@
+"""`--shape`: sizes for a model's inputs, which spread to the other dimensions of the same name."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from canter import tree
+from canter.core import DimensionInputInfo, Function, InputInfo, NamedDimension, trace
+from canter.errors import ArgumentError, CanterError, InvalidValueError, ShapeError
+
+
+def declared(function: Function) -> dict[str, Any]:
+    """What each input allows, by its name."""
+    return dict(zip(function.input_names, tree.leaves(list(function.input_infos.values()))))
+
+
+def assignments(items: Sequence[str], names: Collection[str], option: str) -> dict[str, str]:
+    """`NAME=VALUE` items by name. A model with one input needs no name."""
+    found: dict[str, str] = {}
+    for item in items:
+        # Either side may hold an equals sign of its own, so the model's names decide where to cut.
+        name = max((name for name in names if item.startswith(f"{name}=")), key=len, default=None)
+        hint = f"The inputs are: {', '.join(map(repr, names)) or 'none'}."
+        if name is None and "=" in item:
+            raise ArgumentError(f"{option}: the input {item.partition('=')[0]!r} does not exist", hint=hint)
+        if name is None and len(names) != 1:
+            raise ArgumentError(f"{option} {item!r} must start with an input's name and '='", hint=hint)
+        name, value = (next(iter(names)), item) if name is None else (name, item[len(name) + 1 :])
+        if name in found:
+            raise ArgumentError(f"{option}: the input {name!r} was given twice")
+        found[name] = value
+    return found
+
+
+def parse_shapes(items: Sequence[str], infos: Mapping[str, Any]) -> dict[str, list[Any]]:
+    """For each input that is named, its dimensions: ints, or `(min, opt, max)`."""
+    shapes: dict[str, list[Any]] = {}
+    for name, text in assignments(items, infos, "--shape").items():
+        parts = [part.strip() for part in re.split("[,x×]", text.strip().strip("()[]").rstrip(","))]
+        parts = [] if parts == [""] else parts
+        if not all(re.fullmatch(r"[0-9]{1,18}(:[0-9]{1,18}:[0-9]{1,18})?", part) for part in parts):
+            hint = "Write each dimension as SIZE or MIN:OPT:MAX, with commas between them."
+            raise InvalidValueError(f"--shape: {text!r} is not a shape for {name!r}", hint=hint)
+        shapes[name] = [tuple(map(int, part.split(":"))) if ":" in part else int(part) for part in parts]
+        rank = len(infos[name].shape) if isinstance(infos[name], InputInfo) else 0
+        if getattr(infos[name], "shape", ()) is not None and len(parts) != rank:
+            raise ShapeError(f"--shape: {text!r} has {len(parts)} dimensions, but {name!r} has {rank}")
+    return shapes
+
+
+def spread(infos: Mapping[str, Any], given: Mapping[str, Sequence[Any]]) -> dict[str, list[Any]]:
+    """The dimensions of every input: those given, those that share a name with one given, or else the declared ones."""
+    tensors = {name: info for name, info in infos.items() if isinstance(info, InputInfo)}
+    named = {
+        dimension.name: size
+        for name, shape in given.items()
+        if name in tensors
+        for dimension, size in zip(tensors[name].shape, shape)
+        if isinstance(dimension, NamedDimension)
+    }
+    return {
+        name: [named.get(each.name, each) if isinstance(each, NamedDimension) else each for each in info.shape]
+        for name, info in tensors.items()
+    } | {name: list(shape) for name, shape in given.items()}
+
+
+def nested(function: Function, leaves: Mapping[str, Any]) -> dict[str, Any]:
+    """The keyword arguments of a call, from a leaf for each input's name."""
+    signature = function.input_signature
+    structure = tree.structure(list(signature.values()))
+    return dict(zip(signature, structure.unflatten([leaves[name] for name in function.input_names])))
+
+
+def narrowed(function: Function, items: Sequence[str] | None) -> Function:
+    """The function for the ranges that `--shape` gives."""
+    if not items:
+        return function
+    infos = declared(function)
+    for name, shape in spread(infos, parse_shapes(items, infos)).items():
+        if isinstance(infos[name], DimensionInputInfo):
+            continue
+        try:
+            infos[name] = InputInfo(shape, infos[name].dtype)
+        except CanterError as error:
+            error.message = f"--shape for {name!r}: {error.message}"
+            raise
+        infos[name].location = None
+    return trace(function, kwargs=nested(function, infos))
