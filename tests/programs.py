@@ -3,7 +3,7 @@
 import ml_dtypes
 import numpy as np
 
-from canter import dtypes, ops
+from canter import backends, dtypes, ops
 from canter.program import TensorType, as_results, build, rewrite, sizes
 
 ALL_DTYPES = [row.numpy for row in dtypes.TABLE if row.name != "string"]
@@ -47,6 +47,11 @@ def with_decompositions(program):
 def decomposed(function, *arrays, symbolic=()):
     arrays = [np.asarray(x) for x in arrays]
     return _single(ops.evaluate(with_decompositions(program_of(function, arrays, symbolic)), arrays))
+
+
+def compiled(function, *arrays, symbolic=()):
+    arrays = [np.array(x, order="C") for x in arrays]
+    return _single(backends.compile(program_of(function, arrays, symbolic)).bind([])(*arrays))
 
 
 def folded(function, *arrays):

@@ -68,7 +68,7 @@ class Generator(random.Random):
         return 0 if self.chance(0.015) else self.choice(self.choices([SMALL, ODD, LARGE], [5, 4, 1.5])[0])
 
     def shape(self, rank):
-        while math.prod(shape := [self.size() for _ in range(rank)]) > MOST_ELEMENTS // 4:
+        while math.prod(filter(None, shape := [self.size() for _ in range(rank)])) > MOST_ELEMENTS // 4:
             pass
         return shape
 
@@ -79,7 +79,8 @@ class Generator(random.Random):
         if rank and self.chance(0.4):
             self.runs.append(Evaluation())
             for axis in self.sample(range(rank), min(rank, self.choice([1, 1, 2]))):
-                pair = shape[axis], self.choice([0, 1, *SMALL, *ODD])
+                rest = self.sizes_of(sizes.product(shape[:axis] + shape[axis + 1 :]))[1]
+                pair = shape[axis], self.choice([n for n in (0, 1, *SMALL, *ODD) if n * rest <= MOST_ELEMENTS])
                 low, high = self.choice([0, min(*pair, 1), min(pair)]), self.choice([None, max(pair) + 1, 2000])
                 symbol = sizes.Symbol(f"n{axis}", low, self.choice([None, *pair]), high)
                 shape[axis] = sizes.of(symbol)

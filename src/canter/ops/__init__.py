@@ -20,7 +20,6 @@ from canter.ops.convolution import convolution, convolution_axes, convolution_la
 from canter.ops.custom import custom_call, custom_call_with_effect, register_target
 from canter.ops.definition import REGISTRY
 from canter.ops.derivatives import TangentRule, checkpoint, custom_derivative, stop_gradient
-from canter.ops.loops import row_type, scan, scan_with, stacked_type
 from canter.ops.derived import (
     batch_norm_grad,
     batch_norm_inference,

@@ -8,8 +8,8 @@ from typing import Any
 
 from canter.errors import InvalidValueError, UnsupportedError, printable
 from canter.ops.constraints import same_types
-from canter.ops.definition import decomposes, define, evaluates
-from canter.program import Block, Op, Trait, Type, Value, as_results
+from canter.ops.definition import decomposes, evaluates, register
+from canter.program import Block, OpKind, Trait, Type, Value, as_results, current_builder
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,8 +32,7 @@ def register_target(
     TARGETS[name] = Target(evaluate, decompose)
 
 
-@define("custom_call", Trait.VARIADIC, has_side_effect=False, backend_config="", api_version=1, called_computations=())
-def custom_call(
+def _infer(
     *inputs: Type,
     call_target_name: str,
     result_types: tuple[Type, ...],
@@ -45,6 +44,19 @@ def custom_call(
 ) -> Sequence[Type]:
     """Calls a target that was registered by name. Other attributes, such as layouts, are kept for the target."""
     return result_types
+
+
+class _CustomCall(OpKind):
+    """Effects belong to kinds, so a call with `has_side_effect` goes to a twin of the same name."""
+
+    def __call__(self, *operands: Any, **attributes: Any) -> Any:
+        kind = custom_call_with_effect if attributes.get("has_side_effect") else custom_call
+        return current_builder().add(kind, operands, attributes)
+
+
+_DEFAULTS = {"has_side_effect": False, "backend_config": "", "api_version": 1, "called_computations": ()}
+custom_call = register(_CustomCall("stablehlo.custom_call", _infer, traits=Trait.VARIADIC, defaults=_DEFAULTS))
+custom_call.folds.clear()
 
 
 @evaluates(custom_call)
@@ -74,15 +86,7 @@ def _decompose(*inputs: Value, **attributes: Any) -> Any:
     return results
 
 
-# Effects belong to kinds, so a call with `has_side_effect` is a twin of the same name.
 custom_call_with_effect = dataclasses.replace(custom_call, traits=Trait.VARIADIC | Trait.REPEATS, folds=[])
-
-
-def _mark_effect(op: Op) -> Any:
-    return custom_call_with_effect(*op.operands, **op.attributes) if op["has_side_effect"] else None
-
-
-custom_call.folds[:] = [_mark_effect]
 
 # Hints to a partitioner or an allocator, which a single device can ignore.
 for _name in ("Sharding", "LayoutConstraint", "annotate_device_placement", "xla.sdy.FuncResultSharding"):

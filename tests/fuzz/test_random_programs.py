@@ -1,0 +1,11 @@
+import pytest
+
+from fuzz.checking import check
+
+COUNTS = {"decomposed": 60}
+
+
+@pytest.mark.parametrize(("engine", "seed"), [(engine, seed) for engine in COUNTS for seed in range(COUNTS[engine])])
+def test_engines_agree_with_the_evaluator(engine, seed, monkeypatch):
+    monkeypatch.setenv("CANTER_GUARD_PAGES", "1")
+    check(engine, seed)
