@@ -71,6 +71,9 @@ class Scope:
                 given = {name: scope._attribute(each) for name, (each, scope) in attributes.items()}
                 return rule(Node(node.op_type, version, len(node.output)), inputs, given)
             function = bodies.body(_resolved(node, inputs, attributes), version, inputs)
+            for index, _ in enumerate(function.output):  # a body defines only the outputs that the node asks for
+                if index >= len(node.output) or not node.output[index]:
+                    function.output[index] = ""
             return self._expand(function, inputs, attributes, location)
         except CanterError:
             raise

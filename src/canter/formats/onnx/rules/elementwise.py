@@ -15,7 +15,7 @@ from canter.program import Value, sizes
 _UNARY = {
     "Acos": ops.acos, "Acosh": ops.acosh, "Asin": ops.asin, "Asinh": ops.asinh, "Atan": ops.atan, "Atanh": ops.atanh,
     "BitwiseNot": ops.not_, "Ceil": ops.ceil, "Cos": ops.cosine, "Cosh": ops.cosh, "Exp": ops.exponential,
-    "Expm1": ops.exponential_minus_one, "Floor": ops.floor, "Log": ops.log, "Log1p": ops.log_plus_one,
+    "Expm1": ops.exponential_minus_one, "Floor": ops.floor, "Log1p": ops.log_plus_one,
     "Neg": ops.negate, "Not": ops.not_, "Round": ops.round_nearest_even, "Sigmoid": ops.logistic, "Sin": ops.sine,
     "Sinh": ops.sinh, "Sqrt": ops.sqrt, "Tan": ops.tan, "Tanh": ops.tanh,
 }  # fmt: skip

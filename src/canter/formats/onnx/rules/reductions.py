@@ -11,7 +11,7 @@ from canter import dtypes, ops
 from canter.formats.onnx.rules.operands import axes_of, axis_of, fixed, is_float, positions, spread
 from canter.formats.onnx.rules.registry import Node, rule
 from canter.ops.constraints import size_at_most
-from canter.program import OpKind, Value, sizes
+from canter.program import Op, OpKind, Value, sizes
 
 Axes = Sequence[int]
 _ON_SIZES: dict[OpKind, Callable] = {ops.add: sum, ops.multiply: sizes.product}
@@ -119,7 +119,35 @@ def softmax(x: Value, *, node: Node, axis: int | None = None) -> Value:
     if node.op_type == "Hardmax":
         return _hardmax(x, axes)
     shifted = x - restored(reduce(ops.maximum, x, axes), x, axes)
+    if node.op_type == "LogSoftmax":
+        return shifted - restored(_log_of_powers(shifted, axes), x, axes)
     powers = ops.exponential(shifted)
-    if node.op_type == "Softmax":
-        return powers / restored(total(powers, axes), x, axes)
-    return shifted - restored(ops.log(total(powers, axes)), x, axes)
+    return powers / restored(total(powers, axes), x, axes)
+
+
+def _log_of_powers(shifted: Value, axes: Axes) -> Value:
+    """`log(sum(exp(shifted)))` where the largest is 0. Its 1 is kept out of the sum, where it would swamp the rest."""
+    ones = ops.cast(ops.equal(shifted, 0), shifted.dtype)
+    return ops.log_plus_one(total(ops.exponential(shifted) - ones, axes) + (total(ones, axes) - 1))
+
+
+def _made_by(kind: OpKind, x: Value, *through: OpKind) -> Op | None:
+    while x.op and x.op.kind in through and is_float(x.op.operands[0]):
+        x = x.op.operands[0]
+    return x.op if x.op and x.op.kind is kind else None
+
+
+@rule("Log")
+def log(x: Value) -> Value:
+    """A log-softmax that is spelt out in simple ops gets the precision of `LogSoftmax`."""
+    summed = _made_by(ops.reduce, x, ops.convert, ops.reshape)
+    powers = summed and _made_by(ops.exponential, summed.operands[0], ops.convert)
+    shift = powers and _made_by(ops.subtract, powers.operands[0])
+    peak = shift and _made_by(ops.reduce, shift.operands[1], ops.convert, ops.reshape, ops.broadcast_in_dim)
+    if not (summed and shift and peak) or summed["dimensions"] != peak["dimensions"]:
+        return ops.log(x)
+    same_data = peak.operands[0] is ops.cast(shift.operands[0], peak.result.dtype)
+    if not same_data or (ops.combiner_kind(summed["body"]), ops.combiner_kind(peak["body"])) != (ops.add, ops.maximum):
+        return ops.log(x)
+    y = _log_of_powers(ops.cast(shift.result, summed.result.dtype), summed["dimensions"])
+    return ops.cast(ops.reshape(y, shape=x.shape), x.dtype)
