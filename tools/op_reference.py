@@ -22,6 +22,7 @@ FAMILIES = {
     "Compositions of other ops": ["derived"],
     "Quantization": ["quantization"],
     "Several processes": ["collectives", "transfers"],
+    "Derivatives": ["derivatives"],
     "Checks and printing": ["effects"],
 }
 EXAMPLES = {"bool": "bool", "signed": "int32", "unsigned": "uint32", "float": "float32", "complex": "complex64"}

@@ -90,7 +90,7 @@ def extreme(g):
 @step(4)
 def on_integers(g):
     a = g.pick(INTEGER | BOOL)
-    return g.note(g.choice(ON_INTEGERS[:3] if a.dtype == bool else ON_INTEGERS)(a, g.like(a)))
+    return g.note(g.choice(ON_INTEGERS[:3] if a.dtype == dtypes.bool_ else ON_INTEGERS)(a, g.like(a)))
 
 
 @step(3)
@@ -123,7 +123,7 @@ def conversion(g):
         if is_inexact(dtype) and dtype.itemsize == 1:  # engines differ on values that the type cannot hold
             x = ops.cast(x, dtypes.float32)
             x = ops.clamp(0.25 if dtypes.name(dtype) == "float8_e8m0fnu" else -6, g.regular(x), 6)
-        return g.note(ops.cast(ops.real(x) if x.dtype.kind == "c" and dtype == bool else x, dtype))
+        return g.note(ops.cast(ops.real(x) if x.dtype.kind == "c" and dtype == dtypes.bool_ else x, dtype))
     if dtypes.is_a(x.dtype, FLOAT) and width(x.dtype) >= 16 and g.chance(0.4):
         return g.note(ops.reduce_precision(x, exponent_bits=g.randint(2, 9), mantissa_bits=g.randint(0, 12)))
     dtype = g.dtype(INTEGER)
@@ -254,7 +254,7 @@ def gathering(g):
 
 
 def _combining(g, x):
-    if x.dtype == bool:
+    if x.dtype == dtypes.bool_:
         return g.choice([ops.and_, ops.or_, ops.xor])
     others = [ops.maximum, ops.minimum] * (x.dtype.kind != "c")
     return g.choice([ops.add, ops.add, *others] + [ops.multiply, ops.xor, ops.or_] * (not is_inexact(x.dtype)))

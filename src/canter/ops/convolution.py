@@ -128,7 +128,7 @@ def _convolution(lhs: np.ndarray, rhs: np.ndarray, *, dtype: DType | None, **giv
     work = accumulator_dtype(lhs.dtype, rhs.dtype, lhs.dtype if dtype is None else dtype)
     x, weights = (a if a.dtype == work else convert_array(a, dtype=work) for a in (lhs, rhs))
     x, weights = x.transpose(input), weights.transpose(kernel)
-    weights = np.flip(weights, [axis + 2 for axis, flipped in enumerate(given["window_reversal"]) if flipped])
+    weights = np.flip(weights, tuple(axis + 2 for axis, flipped in enumerate(given["window_reversal"]) if flipped))
     groups = given["feature_group_count"] * given["batch_group_count"]
     (outputs, depth, *window), batch = weights.shape, x.shape[0] // given["batch_group_count"]
     if given["batch_group_count"] > 1:

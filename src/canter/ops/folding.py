@@ -53,7 +53,7 @@ def _is_small(value: Value) -> bool:
         and not type.quantization
         and type.is_static
         and math.prod(type.shape) <= FOLD_LIMIT
-    )  # type: ignore[arg-type]
+    )
 
 
 def _fold_sizes(op: Op) -> np.ndarray | None:
@@ -70,7 +70,7 @@ def _fold_sizes(op: Op) -> np.ndarray | None:
     items = [rule(*row, **op.attributes) for row in zip(*(a.flat for a in np.broadcast_arrays(*arrays)))]  # type: ignore[arg-type]
     if any(item is None or not _cannot_wrap(item, op.result.dtype) for item in items):
         return None
-    return np.array(items, object).reshape(op.result.shape)  # type: ignore[arg-type]
+    return np.array(items, object).reshape(op.result.shape)
 
 
 def _cannot_wrap(size: sizes.Size, dtype: dtypes.DType) -> bool:

@@ -204,7 +204,8 @@ def _gather(x: np.ndarray, indices: np.ndarray, *, offset_dims: Ints, slice_size
     else:
         boxes = sliding_windows(x, [size if axis in kept else 1 for axis, size in enumerate(slice_sizes)])
         chosen = [np.clip(starts[axis], 0, boxes.shape[axis] - 1) if axis in starts else 0 for axis in range(x.ndim)]
-        slices = boxes[(*[np.broadcast_to(start, batch) for start in chosen], ...)]
+        corners: Any = (*[np.broadcast_to(start, batch) for start in chosen], ...)
+        slices = boxes[corners]
         slices = slices.reshape(shape) if x.ndim else np.broadcast_to(slices, shape)
     return np.moveaxis(slices, range(len(batch), len(shape)), offset_dims)
 

@@ -118,7 +118,8 @@ def slice(x: TensorType, *, start_indices: Shape, limit_indices: Shape, strides:
 
 @evaluates(slice)
 def _slice(x: np.ndarray, *, start_indices: Ints, limit_indices: Ints, strides: Ints) -> np.ndarray:
-    return x[(*map(builtins.slice, start_indices, limit_indices, strides), ...)]
+    box: Any = (*map(builtins.slice, start_indices, limit_indices, strides), ...)
+    return x[box]
 
 
 @define("reverse", Trait.REARRANGES)

@@ -72,7 +72,8 @@ def padded_windows(
         gaps = tuple(step - 1 for step in base_dilations)
         x = pad_array(x, np.asarray(fill), edge_padding_low=low, edge_padding_high=high, interior_padding=gaps)
     view = sliding_windows(x, [(size - 1) * step + 1 for size, step in zip(window, dilations)])
-    return view[(*[slice(None, None, step) for step in strides + dilations], ...)]
+    every: Any = (*[slice(None, None, step) for step in strides + dilations], ...)
+    return view[every]
 
 
 def check_window(window_dimensions: Shape) -> None:
