@@ -8,7 +8,9 @@ from types import ModuleType as _ModuleType
 from numpy import euler_gamma, get_printoptions, index_exp, printoptions, s_, set_printoptions
 
 from canter.core import Array as _Array
+from canter.core import from_dlpack
 from canter.numpy import methods as _methods
+from canter.numpy import ufunc_methods as _ufunc_methods
 from canter.numpy.arithmetic import (
     absolute,
     add,
@@ -58,6 +60,7 @@ from canter.numpy.arithmetic import (
     true_divide,
     trunc,
 )
+from canter.numpy.calculus import diff, ediff1d, gradient, interp, trapezoid, unwrap
 from canter.numpy.conversion import array, asarray, astype, copy
 from canter.numpy.creation import (
     arange,
@@ -137,8 +140,12 @@ from canter.numpy.datatypes import (
     uint64,
     unsignedinteger,
 )
+from canter.numpy.einstein import einsum, einsum_path
+from canter.numpy.exchange import array_repr, array_str, frombuffer, fromiter, fromstring, load, save, savez
 from canter.numpy.functional import apply_along_axis, apply_over_axes, fromfunction, piecewise, vectorize
+from canter.numpy.grids import c_, indices, ix_, mgrid, ogrid, r_, ravel_multi_index, unravel_index
 from canter.numpy.indexing import take, take_along_axis
+from canter.numpy.inspection import __array_namespace_info__
 from canter.numpy.joining import (
     append,
     array_split,
@@ -183,7 +190,42 @@ from canter.numpy.logic import (
     signbit,
 )
 from canter.numpy.masks import argwhere, flatnonzero, nonzero, where
+from canter.numpy.matrices import (
+    diag,
+    diag_indices,
+    diag_indices_from,
+    diagflat,
+    diagonal,
+    eye,
+    fill_diagonal,
+    identity,
+    mask_indices,
+    trace,
+    tri,
+    tril,
+    tril_indices,
+    tril_indices_from,
+    triu,
+    triu_indices,
+    triu_indices_from,
+    vander,
+)
+from canter.numpy.missing import (
+    nanargmax,
+    nanargmin,
+    nancumprod,
+    nancumsum,
+    nanmax,
+    nanmean,
+    nanmin,
+    nanprod,
+    nanstd,
+    nansum,
+    nanvar,
+)
+from canter.numpy.packing import packbits, unpackbits
 from canter.numpy.padding import pad
+from canter.numpy.polynomials import poly, polyadd, polyder, polydiv, polyfit, polyint, polymul, polysub, polyval
 from canter.numpy.products import cross, dot, inner, kron, matmul, matvec, outer, tensordot, vdot, vecdot, vecmat
 from canter.numpy.quantiles import median, nanmedian, nanpercentile, nanquantile, percentile, quantile
 from canter.numpy.reductions import (
@@ -210,6 +252,20 @@ from canter.numpy.reductions import (
     sum,
     var,
 )
+from canter.numpy.repetition import delete, insert, repeat, resize, roll, tile, trim_zeros
+from canter.numpy.selection import choose, compress, extract, place, put
+from canter.numpy.sets import (
+    intersect1d,
+    isin,
+    setdiff1d,
+    setxor1d,
+    union1d,
+    unique,
+    unique_all,
+    unique_counts,
+    unique_inverse,
+    unique_values,
+)
 from canter.numpy.shapes import (
     atleast_1d,
     atleast_2d,
@@ -235,7 +291,18 @@ from canter.numpy.shapes import (
     swapaxes,
     transpose,
 )
+from canter.numpy.signals import bartlett, blackman, convolve, correlate, hamming, hanning, kaiser
 from canter.numpy.sorting import argpartition, argsort, digitize, lexsort, partition, searchsorted, sort, sort_complex
+from canter.numpy.statistics import (
+    average,
+    bincount,
+    corrcoef,
+    cov,
+    histogram,
+    histogram2d,
+    histogram_bin_edges,
+    histogramdd,
+)
 from canter.numpy.transcendental import (
     acos,
     acosh,

@@ -12,9 +12,21 @@ import numpy as np
 from canter import ops
 from canter.core import Array, Tracer, as_value, staged
 from canter.core.array import WeakArray
-from canter.errors import CanterError, OutOfMemoryError
+from canter.core.concrete import concrete
+from canter.errors import CanterError, InvalidValueError, OutOfMemoryError
 from canter.numpy.eager import as_function
-from canter.program import Builder, Size, TensorType, Value, active_builder, build, caller, current_builder, sizes
+from canter.program import (
+    Builder,
+    Size,
+    TensorType,
+    Value,
+    active_builder,
+    as_results,
+    build,
+    caller,
+    current_builder,
+    sizes,
+)
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -39,13 +51,13 @@ def run_all(formula: Callable[..., Any], arrays: Sequence[Array], *static: Any, 
         if (builder := active_builder()) is not None:
             builder.location = caller()
             returned = formula(*map(as_value, arrays), *static)
-            return [Tracer(x, builder, weak) for x in ([returned] if isinstance(returned, Value) else returned)]
+            return [Tracer(x, builder, weak) for x in as_results(returned)]
         data: list[np.ndarray] = []
         types: list[Any] = []
         for x in arrays:
             if type(x) not in PLAIN:
-                results = staged(lambda *values: formula(*values, *static), *arrays)
-                return [results] if isinstance(results, Array) else list(results)
+                results = staged(lambda *values: as_results(formula(*values, *static)), *arrays)
+                return [result.with_weak(weak) for result in results]
             data.append(array := x._data)
             types += array.shape, array.dtype
         return [*map(WeakArray if weak else Array, _plan(formula, static, *types)(*data))]
@@ -70,7 +82,7 @@ _defined: weakref.WeakKeyDictionary[Builder, dict[Value, Size]] = weakref.WeakKe
 
 def size_from(count: Array, most: Size | None = None) -> Size:
     """A count as a size. If it is traced, that is a symbol, which is the same each time for the same count."""
-    if not isinstance(count, Tracer):
+    if not isinstance(count, Tracer) or concrete(count.value) is not None:
         return int(count)
     value = as_value(count)
     defined = _defined.setdefault(current_builder(), {})
@@ -86,3 +98,11 @@ def named(function: _Function, name: str, doc: str | None) -> _Function:
     function.__name__ = function.__qualname__ = name
     function.__doc__, function.__module__ = doc, "canter.numpy"
     return function
+
+
+def check_all(condition: Array, *message: str | Size, error: type[CanterError] = InvalidValueError) -> None:
+    """Raise `error` unless the condition holds everywhere: now, or if it is traced when the program runs."""
+    if isinstance(condition, Tracer):
+        ops.check(ops.reduce_with(ops.and_, as_value(condition), range(condition.ndim)), *message, error=error)
+    elif not condition._data.all():
+        raise error("".join(map(str, message)), location=caller())

@@ -154,7 +154,7 @@ def attach(namespace: ModuleType) -> None:
 
     function = vars(namespace)
     members = {name: member for name, member in vars(_Methods).items() if callable(member) or type(member) is property}
-    members |= {name: function[name] for name in _METHODS.split() if name in function}
+    members |= {name: function[name] for name in _METHODS.split()}
     members |= {name: property(function[each]) for name, each in _PROPERTIES.items()}
     members |= {f"__{name}__": function[each] for name, each in _UNARY.items()}
     members |= {f"__{name}__": _operator(function[each]) for name, each in (_BINARY | _COMPARISONS).items()}

@@ -19,7 +19,7 @@ from canter.numpy.transcendental import sqrt
 from canter.ops.constraints import size_at_most
 from canter.program import OpKind, Value, sizes
 
-_PAIRWISE = {
+PAIRWISE = {
     ops.add: arithmetic.add,
     ops.multiply: arithmetic.multiply,
     ops.maximum: arithmetic.maximum,
@@ -60,7 +60,7 @@ def reduce_along(
         require(has_identity or initial is not None, "with `where`, max and min need an `initial` value")
         x = either(broadcast_to(where, x.sizes), convert(x, dtype), Array(ops.identity(kind, dtype)))
     result = run(_reduce, (x,), kind, many_axes(axis, x.ndim), dtype, bool(keepdims), initial is not None)
-    return result if initial is None else _PAIRWISE[kind](result, asarray(initial, dtype))
+    return result if initial is None else PAIRWISE[kind](result, asarray(initial, dtype))
 
 
 def total_dtype(x: Array, dtype: Any, promote_integers: bool = True) -> DType:

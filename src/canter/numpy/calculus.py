@@ -1,0 +1,116 @@
+"""Differences, integrals and interpolation of sampled functions."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from canter import dtypes
+from canter.core import Array
+from canter.errors import ShapeError
+from canter.numpy.arithmetic import absolute, clip
+from canter.numpy.axes import Axes, many_axes, one_axis, one_of, replaced, require
+from canter.numpy.conversion import ArrayLike, as_inexact, asarray, promote
+from canter.numpy.indexing import take
+from canter.numpy.joining import concatenate
+from canter.numpy.logic import either, equal, not_equal
+from canter.numpy.reductions import cumulative_sum
+from canter.numpy.shapes import broadcast_to, moveaxis, ravel
+from canter.numpy.sorting import argsort, searchsorted
+from canter.ops.constraints import same_shape, size_at_most
+
+
+def _part(x: Array, axis: int, start: int | None, stop: int | None) -> Array:
+    return x[(*[slice(None)] * axis, slice(start, stop))]
+
+
+def diff(a: ArrayLike, n: int = 1, axis: int = -1, prepend: ArrayLike = None, append: ArrayLike = None) -> Array:
+    """The differences between neighbours along an axis, taken `n` times."""
+    axis = one_axis(axis, (x := asarray(a)).ndim)
+    require(n >= 0, f"the order of a difference cannot be negative, but is {n}")
+    parts = promote(*[part for part in (prepend, x, append) if part is not None and (n or part is x)])
+    x = concatenate([part if part.ndim else broadcast_to(part, replaced(x.sizes, axis, 1)) for part in parts], axis)
+    for _ in range(n):
+        later, earlier = _part(x, axis, 1, None), _part(x, axis, None, -1)
+        x = not_equal(later, earlier) if x.dtype == dtypes.bool_ else later - earlier
+    return x
+
+
+def ediff1d(ary: ArrayLike, to_end: ArrayLike = None, to_begin: ArrayLike = None) -> Array:
+    """The differences between neighbours in the flattened array, with values added at either end."""
+    steps = diff(ravel(ary))
+    return concatenate([part for part in (to_begin, steps, to_end) if part is not None], None, steps.dtype)
+
+
+def _slope(f: Array, spacing: Array, edge_order: int) -> Array:
+    """The derivative along the last axis."""
+    size_at_most(edge_order + 1, f.sizes[-1], f"gradient needs {edge_order + 1} samples along each axis")
+    if spacing.ndim:
+        same_shape(spacing.sizes, f.sizes[-1:], "the coordinates and the axis that they are for")
+    steps = diff(spacing) if spacing.ndim else broadcast_to(spacing, f.sizes[-1] - 1)
+    slopes = diff(f) / steps
+    bends = diff(slopes) / (steps[:-1] + steps[1:])
+    inner = slopes[..., :-1] + bends * steps[:-1] if spacing.ndim else (f[..., 2:] - f[..., :-2]) / (2 * spacing)
+    first, last = slopes[..., :1], slopes[..., -1:]
+    if edge_order == 2:
+        first, last = first - bends[..., :1] * steps[:1], last + bends[..., -1:] * steps[-1:]
+    return concatenate([first, inner, last], -1)
+
+
+def gradient(f: ArrayLike, *varargs: ArrayLike, axis: Axes = None, edge_order: int | None = None) -> Any:
+    """Derivatives along some axes, by central differences. Each axis may be given a spacing or coordinates."""
+    x, *spacings = promote(f, *varargs or [1], inexact=True)
+    axes = many_axes(axis, x.ndim)
+    require(len(spacings) in (1, len(axes)), f"gradient takes one spacing, or one for each of {len(axes)} axes")
+    one_of("edge_order", edge_order, (None, 1, 2))
+    pairs = zip(axes, spacings * len(axes))
+    results = [moveaxis(_slope(moveaxis(x, each, -1), spacing, edge_order or 1), -1, each) for each, spacing in pairs]
+    return results[0] if len(results) == 1 else results
+
+
+def trapezoid(y: ArrayLike, x: ArrayLike = None, dx: ArrayLike = 1.0, axis: int = -1) -> Array:
+    """The integral along an axis by the trapezoidal rule, with samples at `x` or `dx` apart."""
+    heights, widths = promote(y, dx if x is None else x, inexact=True)
+    if x is not None:
+        widths = diff(widths if widths.ndim == 1 else moveaxis(widths, axis, -1))
+    heights = moveaxis(heights, axis, -1)
+    return (widths * (heights[..., 1:] + heights[..., :-1])).sum(-1) / 2
+
+
+def interp(
+    x: ArrayLike, xp: ArrayLike, fp: ArrayLike, left: Any = None, right: Any = None, period: ArrayLike = None
+) -> Array:
+    """Straight lines between the points `(xp, fp)`, where `xp` rises, evaluated at `x`.
+
+    Outside them it gives `left` and `right`: the end values by default, or a continued line for "extrapolate".
+    """
+    (x, xp), fp = promote(x, xp, inexact=True), as_inexact(fp)
+    require(xp.ndim == 1, f"interp needs a vector of points, not {xp.type}", ShapeError)
+    same_shape(xp.sizes, fp.sizes, "xp and fp")
+    if period is not None:
+        x, xp = x % (period := absolute(period)), xp % period
+        xp, fp = (take(each, argsort(xp), mode="clip") for each in (xp, fp))
+        xp, fp = concatenate([xp[-1:] - period, xp, xp[:1] + period]), concatenate([fp[-1:], fp, fp[:1]])
+    upper = clip(searchsorted(xp, x, "right"), 1, xp.sizes[0] - 1)
+    x0, x1, f0, f1 = (take(each, at, mode="clip") for each in (xp, fp) for at in (upper - 1, upper))
+    line = f0 + (x - x0) / either(equal(x0, x1), 1, x1 - x0) * (f1 - f0)
+    result = either(equal(x, x1), f1, line)
+    if period is None:
+        for outside, given, end in ((x < xp[0], left, fp[0]), (x > xp[-1], right, fp[-1])):
+            if isinstance(given, str):
+                one_of("left or right", given, ("extrapolate",))
+            else:
+                result = either(outside, end if given is None else given, result)
+    return result
+
+
+def unwrap(p: ArrayLike, discont: ArrayLike = None, axis: int = -1, period: ArrayLike = 2 * math.pi) -> Array:
+    """Add multiples of the period so that no step between neighbours is more than half of it, or than `discont`."""
+    x = as_inexact(p)
+    steps, half = diff(x, axis=axis), period / 2
+    wrapped = (steps + half) % period - half
+    wrapped = either(equal(wrapped, -half) & (steps > 0), half, wrapped)
+    corrections = either(absolute(steps) < (half if discont is None else discont), 0, wrapped - steps)
+    return x + _part(
+        cumulative_sum(corrections, axis=axis, include_initial=True), one_axis(axis, x.ndim), 0, x.shape[axis]
+    )

@@ -1,0 +1,91 @@
+"""Arrays from buffers, iterators and text, and in NumPy's files."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from canter import dtypes
+from canter.core import Array
+from canter.errors import CanterError, DTypeError, FileError, FormatError, InvalidValueError
+from canter.numpy.axes import require
+from canter.numpy.conversion import ArrayLike, asarray
+from canter.program import caller
+
+
+@contextlib.contextmanager
+def _reported(kind: type[CanterError]) -> Iterator[None]:
+    """Raise NumPy's complaints about the user's data as canter's errors."""
+    from zipfile import BadZipFile  # slow to import
+
+    try:
+        yield
+    except CanterError:
+        raise
+    except (OSError, ValueError, TypeError, OverflowError, EOFError, BadZipFile) as error:
+        raise (FileError if isinstance(error, OSError) else kind)(str(error), location=caller()) from None
+
+
+def frombuffer(buffer: Any, dtype: Any = float, count: int = -1, offset: int = 0) -> Array:
+    """A vector with a copy of a buffer's bytes."""
+    with _reported(InvalidValueError):
+        return asarray(
+            np.frombuffer(buffer, dtypes.canonical(dtype) if isinstance(dtype, type) else dtype, count, offset)
+        )
+
+
+def fromiter(iterable: Iterable[Any], dtype: Any, count: int = -1) -> Array:
+    """A vector of an iterator's numbers."""
+    with _reported(InvalidValueError):
+        return asarray(np.fromiter(iterable, dtypes.canonical(dtype), count))
+
+
+def fromstring(string: str, dtype: Any = float, count: int = -1, *, sep: str) -> Array:
+    """A vector of the numbers in a text."""
+    with _reported(InvalidValueError):
+        return asarray(np.fromstring(string, dtypes.canonical(dtype), count, sep=sep))
+
+
+def _loaded(data: np.ndarray) -> Array:
+    return asarray(data.view(dtypes.bfloat16) if data.dtype == "V2" else data)  # NumPy saves it without its name
+
+
+def load(file: Any) -> Any:
+    """The array in a `.npy` file, or a dict of those in a `.npz` file. Nothing is unpickled."""
+    with _reported(FormatError):
+        if isinstance(found := np.load(file, allow_pickle=False), np.ndarray):
+            return _loaded(found)
+        with found:
+            return {name: _loaded(data) for name, data in found.items()}
+
+
+def _storable(x: ArrayLike) -> Any:
+    data = np.asarray(asarray(x))
+    message = f"NumPy's files cannot record the type {dtypes.name(data.dtype)}: convert the array, or use canter.save"
+    require(data.dtype.isbuiltin == 1 or data.dtype == dtypes.bfloat16, message, DTypeError)
+    return data
+
+
+def save(file: Any, arr: ArrayLike) -> None:
+    """Write an array to a `.npy` file."""
+    with _reported(InvalidValueError):
+        np.save(file, _storable(arr), allow_pickle=False)
+
+
+def savez(file: Any, *args: ArrayLike, **kwds: ArrayLike) -> None:
+    """Write arrays to a `.npz` file."""
+    with _reported(InvalidValueError):
+        np.savez(file, *map(_storable, args), **{name: _storable(x) for name, x in kwds.items()})
+
+
+def array_str(a: ArrayLike, *args: Any, **kwargs: Any) -> str:
+    """An array's elements as text, with the options of `numpy.array_str`."""
+    return np.array_str(np.asarray(a), *args, **kwargs)
+
+
+def array_repr(arr: ArrayLike, *args: Any, **kwargs: Any) -> str:
+    """An array as text that spells its type, with the options of `numpy.array_repr`."""
+    return np.array_repr(np.asarray(arr), *args, **kwargs)

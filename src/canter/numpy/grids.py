@@ -1,0 +1,113 @@
+"""Arrays of indices, and arrays spelt as subscripts."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from canter import dtypes
+from canter.core import Array, as_shape
+from canter.errors import ShapeError
+from canter.numpy.arithmetic import clip
+from canter.numpy.axes import one_of, require
+from canter.numpy.conversion import ArrayLike, array, as_integers, asarray, promote
+from canter.numpy.creation import arange, linspace, meshgrid, positions, zeros
+from canter.numpy.joining import concatenate, stack
+from canter.numpy.logic import either
+from canter.numpy.masks import flatnonzero
+from canter.numpy.selection import brought_within
+from canter.numpy.shapes import expand_dims, moveaxis
+from canter.program import sizes
+
+
+def indices(dimensions: Sequence[Any], dtype: Any = None, sparse: bool = False) -> Any:
+    """Each element's index along each axis of a shape: stacked, or if `sparse` as arrays that broadcast."""
+    dtype = int if dtype is None else dtype
+    grids = meshgrid(*[positions((size,), 0, dtype) for size in as_shape(dimensions)], sparse=sparse, indexing="ij")
+    return tuple(grids) if sparse else stack(grids) if grids else zeros(0, dtype)
+
+
+def ix_(*args: ArrayLike) -> tuple[Array, ...]:
+    """Vectors of indices or masks, shaped so that together they select every combination."""
+    vectors = [asarray(x, int if isinstance(x, list) and not x else None) for x in args]
+    require(all(x.ndim == 1 for x in vectors), "ix_ takes vectors", ShapeError)
+    return tuple(
+        meshgrid(*[flatnonzero(x) if x.dtype == dtypes.bool_ else x for x in vectors], sparse=True, indexing="ij")
+    )
+
+
+def unravel_index(indices: ArrayLike, shape: Any, order: str = "C") -> tuple[Array, ...]:
+    """Indices into a flattened array as one index for each axis. Those out of range are clamped."""
+    one_of("order", order, ("C", "F"))
+    index, shape, step = as_integers(indices, "indices"), as_shape(shape), 1 if order == "F" else -1
+    index, total, parts = asarray(index, int if index.dtype.itemsize < 4 else None), sizes.product(shape), []
+    index = clip(either(index < 0, index + total, index), 0, total - 1)
+    for size in shape[::step]:
+        parts.append(index % size)
+        index = index // size
+    return tuple(parts[::step])
+
+
+def ravel_multi_index(multi_index: Sequence[ArrayLike], dims: Any, mode: Any = "raise", order: str = "C") -> Array:
+    """One index for each axis as indices into the flattened array."""
+    one_of("order", order, ("C", "F"))
+    shape, result = as_shape(dims), asarray(0)
+    require(len(multi_index) == len(shape), f"the shape {shape} needs {len(shape)} indices", ShapeError)
+    modes = [mode] * len(shape) if isinstance(mode, str) else mode
+    for index, size, each in [*zip(multi_index, shape, modes)][:: 1 if order == "C" else -1]:
+        result = result * size + brought_within(as_integers(index, "indices"), size, each)
+    return result
+
+
+def _range(item: slice) -> Array:
+    start = 0 if item.start is None else item.start
+    if isinstance(item.step, complex):
+        return linspace(start, item.stop, int(abs(item.step)))
+    return arange(start, item.stop, item.step)
+
+
+class _Grid:
+    """Coordinates from slices: `mgrid[:2, :3]` stacks them, and `ogrid` leaves them to broadcast.
+
+    An imaginary step is a count, with the end included.
+    """
+
+    def __init__(self, sparse: bool) -> None:
+        self._sparse = sparse
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, slice):
+            return _range(key)
+        grids = meshgrid(*promote(*map(_range, key)), sparse=self._sparse, indexing="ij")
+        return grids if self._sparse else stack(grids)
+
+
+class _Concatenation:
+    """Joins slices, numbers and arrays: `r_[0, 1:4, x]` along the first axis, and `c_` as columns.
+
+    A leading string "axis,rank,place" sets the axis, the least rank, and where a lower rank's own axes go.
+    """
+
+    def __init__(self, *settings: int) -> None:
+        self._settings = settings
+
+    def __getitem__(self, key: Any) -> Array:
+        items, given = list(key) if isinstance(key, tuple) else [key], []
+        text = items.pop(0) if isinstance(items[0], str) else None
+        if text is not None and text not in ("r", "c"):
+            require(re.fullmatch(r"-?\d+(, ?-?\d+){0,2}", text), f"cannot read the directive {text!r}")
+            given = [*map(int, text.split(","))]
+        axis, rank, place = *given, *self._settings[len(given) :]
+        parts = []
+        for x in promote(*[_range(item) if isinstance(item, slice) else item for item in items]):
+            own = max(x.ndim, 1)
+            start = place if place >= 0 else place + rank - own + 1
+            x = array(x, copy=None, ndmin=rank)
+            parts.append(moveaxis(x, range(rank - own, rank), range(start, start + own)) if own < rank else x)
+        result = concatenate(parts, axis)
+        return expand_dims(result, int(text == "c")) if text in ("r", "c") and result.ndim == 1 else result
+
+
+mgrid, ogrid = _Grid(sparse=False), _Grid(sparse=True)
+r_, c_ = _Concatenation(0, 1, -1), _Concatenation(-1, 2, 0)
