@@ -8,8 +8,8 @@ from typing import Any
 
 from canter import dtypes
 from canter.errors import FormatError
-from canter.formats.onnx.protos import FunctionProto, NodeProto, TypeProto
 from canter.formats.onnx.model import domain_of
+from canter.formats.onnx.protos import FunctionProto, NodeProto, TypeProto
 
 
 @functools.cache

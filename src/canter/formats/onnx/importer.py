@@ -4,19 +4,32 @@ from __future__ import annotations
 
 import contextvars
 from collections import ChainMap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from canter import ops, tree
-from canter.core import Array, Function, InputInfo
+from canter.core import Array, Function, InputInfo, TensorSpec
 from canter.formats.onnx import narrowing
 from canter.formats.onnx.model import Model, opsets_of
 from canter.formats.onnx.scope import Scope
 from canter.formats.onnx.translation import RANDOM_KEY, Translation
-from canter.program import Builder, Location, Replay, Size, Symbol, TensorType, Value, sizes, symbols_in
+from canter.program import (
+    Block,
+    Builder,
+    Location,
+    Replay,
+    Size,
+    Symbol,
+    TensorType,
+    Value,
+    build,
+    located,
+    sizes,
+    symbols_in,
+)
 
 KEY_NAME = "canter.random_key"
 MAX_NARROWINGS = 16  # each starts the translation again; later ones stay checks within the program
@@ -84,10 +97,23 @@ def _translate(
         infos = {name: _input_info(x.type, causes) for name, x in inputs.items() if isinstance(x, Value)}
         baked = {translation.weights[name][0]: translation.weights[name][1] for name in translation.frozen}
         kept = {name: (v, Array(array)) for name, (v, array) in translation.weights.items() if v not in baked}
-        function = Function.from_values(builder, inputs, outputs, kept, input_infos=infos)
-        if baked and function.program.captures:
-            function = with_constants(function, baked)
+        block = builder.finish(tree.leaves(outputs))
+    parameters = (*(value for value, _ in kept.values()), *tree.leaves(list(inputs.values())))
+    program = _settled(Block(parameters, block.ops, block.results), baked)
+    specs = _specs(inputs, program.parameter_types[len(kept) :], list(inputs)), _specs(outputs, program.result_types)
+    function = Function(program, *specs, {name: array for name, (_, array) in kept.items()}, infos)
     return Imported(function, translation.key is not None)
+
+
+def _specs(values: dict[str, Any], types: Sequence[TensorType], order: Sequence[str] = ()) -> dict[str, Any]:
+    """Trees of specs in place of trees of values, whose leaves by name, or in this order, have these types."""
+    remaining, found = iter(types), {}
+    for name in order or sorted(values):
+        structure = tree.structure(values[name])
+        found[name] = structure.unflatten(
+            [TensorSpec.of(next(remaining), path) for path in tree.names(structure, name)]
+        )
+    return {name: found[name] for name in values}
 
 
 def _input_info(type: TensorType, causes: Mapping[str, Location | None]) -> InputInfo:
@@ -97,25 +123,34 @@ def _input_info(type: TensorType, causes: Mapping[str, Location | None]) -> Inpu
     return info
 
 
-def with_constants(function: Function, constants: Mapping[Value, np.ndarray]) -> Function:
-    """The function with some of the values that it captures, or of its trailing inputs, made constant."""
-    program = function.program
-    with Builder() as builder:
+def _settled(program: Block, constants: Mapping[Value, np.ndarray]) -> Block:
+    """The program with some values made constant, and with the bounds that its checks put on sizes that data defines."""
+    bounds = narrowing.defined_bounds(program)
+    if not bounds and not (constants and constants.keys() & {*program.captures, *program.parameters}):
+        return program
+
+    def copy(*arguments: Value) -> list[Value]:
         replay = Replay()
-        replay.values.update({value: ops.constant(array) for value, array in constants.items()})
-        arguments = [replay.values.get(value) or builder.parameter(value.type) for value in program.parameters]
-        block = builder.finish(replay.inline(program, arguments))
-    names = list(function.input_signature)
-    names = names[: len(names) - len(program.parameters) + len(block.parameters)]
-    inputs, infos = function.input_signature, function.input_infos
-    return Function(
-        block, {n: inputs[n] for n in names}, function.output_signature, function.weights, {n: infos[n] for n in names}
-    )
+        replay.values = dict(zip(kept, arguments)) | {value: ops.constant(array) for value, array in constants.items()}
+        for op in program.ops:
+            if op.kind is ops.define_size and (narrow := bounds.get(op["symbol"])):
+                with located(op.location):
+                    replay.symbols[op["symbol"]] = ops.as_size(replay[op.operands[0]], narrow.min, None, narrow.max)
+            else:
+                replay.copy(op)
+        return [replay[result] for result in program.results]
+
+    kept = [value for value in program.parameters if value not in constants]
+    return build(copy, [value.type for value in kept])
 
 
 def without_key(imported: Imported) -> Function:
     """The function with its random key, if it has one, fixed at zero."""
+    function = imported.function
     if not imported.takes_key:
-        return imported.function
-    key = np.zeros(2, RANDOM_KEY.dtype)
-    return with_constants(imported.function, {imported.function.program.parameters[-1]: key})
+        return function
+    key = {function.program.parameters[-1]: np.zeros(2, RANDOM_KEY.dtype)}
+    inputs, infos = function.input_signature, function.input_infos
+    del inputs[KEY_NAME], infos[KEY_NAME]
+    program = contextvars.Context().run(_settled, function.program, key)
+    return Function(program, inputs, function.output_signature, function.weights, infos)

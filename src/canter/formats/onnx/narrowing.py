@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from canter import ops
 from canter.ops.effects import LARGEST_SIZE
-from canter.program import Op, Size, Symbol, sizes
+from canter.program import Block, Op, Size, Symbol, sizes
 
 
 def implied(op: Op, inputs: Collection[Symbol]) -> tuple[Symbol, Size] | None:
@@ -30,6 +30,8 @@ def implied(op: Op, inputs: Collection[Symbol]) -> tuple[Symbol, Size] | None:
     if len(involved) != 1:
         return None
     (symbol,) = involved
+    if symbol.min is None:
+        return None
 
     def always_fails(low: int, high: int | None) -> bool:
         within = {symbol: sizes.symbol(symbol.name, low, None, high)}
@@ -45,3 +47,15 @@ def implied(op: Op, inputs: Collection[Symbol]) -> tuple[Symbol, Size] | None:
     if (low, high) == (symbol.min, symbol.max) or low > (LARGEST_SIZE if high is None else high):
         return None
     return symbol, low if low == high else sizes.of(replace(symbol, min=low, max=high))
+
+
+def defined_bounds(program: Block) -> dict[Symbol, Symbol]:
+    """Narrower bounds for the sizes that data defines, such as at least 1 for one that is convolved."""
+    defined = {op["symbol"] for op in program.ops if op.kind is ops.define_size}
+    bounds: dict[Symbol, Symbol] = {}
+    for op in program.ops if defined else ():
+        if (found := implied(op, defined)) and (narrow := sizes.as_symbol(found[1])) and narrow.name == found[0].name:
+            known = bounds.get(found[0], narrow)
+            high = min((each.max for each in (known, narrow) if each.max is not None), default=None)
+            bounds[found[0]] = replace(narrow, min=max(known.min or 0, narrow.min or 0), max=high)
+    return bounds

@@ -10,8 +10,8 @@ from typing import Any
 from canter import dtypes
 from canter.errors import CanterError, FormatError, OutOfMemoryError, UnsupportedError
 from canter.formats.onnx import bodies
-from canter.formats.onnx.protos import AttributeProto, FunctionProto, GraphProto, NodeProto
 from canter.formats.onnx.model import Opsets, domain_of, opsets_of
+from canter.formats.onnx.protos import AttributeProto, FunctionProto, GraphProto, NodeProto
 from canter.formats.onnx.rules import Node, find_rule
 from canter.formats.onnx.topology import in_order, label
 from canter.formats.onnx.translation import current_translation

@@ -13,14 +13,14 @@ import numpy as np
 
 from canter import tree
 from canter.core import Array, Function, InputInfo
-from canter.core.signature import fitted
+from canter.core.signature import fitted, output_names
 from canter.core.tracing import as_array, host_array
 from canter.errors import ArgumentError, TracingError, UnsupportedError
 from canter.formats.onnx import declarations
 from canter.formats.onnx.importer import Imported, translate, without_key
 from canter.formats.onnx.model import Model
 from canter.formats.onnx.translation import NeedsArguments
-from canter.program import Replay, sizes
+from canter.program import Replay, Size, Symbol, sizes
 
 KEPT_PROGRAMS = 64
 MAX_FIXED_ELEMENTS = 1024  # a larger input is data, and a program for each of its values would help nobody
@@ -70,14 +70,15 @@ class _Programs:
                 return found
 
     def _describe(self, arguments: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-        types, fixed, symbols = {}, {}, dict[Any, Any]()
+        types, fixed, symbols, sources = {}, {}, dict[Symbol, Size](), dict[Symbol, str]()
         for name, declared in self.declared.items():
             types[name] = declarations.argument_types(name, declared, arguments[name])
-            check = lambda type, x: fitted(x, type, f"argument {name!r}", symbols, dict.fromkeys(symbols, "another"))  # noqa: B023, E731
             if self._sizes or name in self._values:
-                checked = tree.map(check, types[name], arguments[name])
-            if name in self._values:
-                fixed[name] = tree.map(lambda x: self._contents(name, x), checked)  # noqa: B023
+                leaves, structure = tree.flatten(types[name])
+                given = zip(tree.flatten_up_to(structure, arguments[name]), leaves)
+                arrays = [fitted(x, type, f"argument {name!r}", symbols, sources) for x, type in given]
+                if name in self._values:
+                    fixed[name] = structure.unflatten([self._contents(name, x) for x in arrays])
         chosen = {symbol: size for symbol, size in symbols.items() if symbol.name in self._sizes}
         for symbol, size in chosen.items():
             if not isinstance(size, int):
@@ -100,6 +101,7 @@ class ModelFunction(Function):
 
     def __init__(self, programs: _Programs, only: Imported | None, reason: str = "") -> None:
         self._programs, self._only, self._reason = programs, only, reason
+        self.derivative, self._attachments = None, {}
         self._plain: Function | None = None
         self._replaced: dict[str, Array] = {}
         self._bound: dict[Imported, Function] = {}
@@ -107,7 +109,7 @@ class ModelFunction(Function):
 
     def __getattr__(self, name: str) -> Any:
         """What only one program can answer, such as `program`."""
-        if name not in ("program", "_inputs", "_outputs", "_weights", "_declared", "_parameters", "_runner"):
+        if name not in ("program", "_inputs", "_outputs", "_weights", "_declared", "_layouts", "_runner"):
             raise AttributeError(name)
         if self._only is None:
             hint = "Fix it with ct.trace(lambda x: model(x, axes), args=[...]), which gives one program."
@@ -150,11 +152,19 @@ class ModelFunction(Function):
         return {each.name: declarations.spec(each.name, each.type) for each in self._programs.model.proto.graph.output}
 
     @property
+    def input_names(self) -> list[str]:
+        return [spec.name for spec in tree.leaves(list(self.input_signature.values()))]
+
+    @property
+    def output_names(self) -> list[str]:
+        return output_names(self.output_signature)
+
+    @property
     def input_infos(self) -> dict[str, Any]:
         if self._only:
             return {name: self._only.function.input_infos[name] for name in self._programs.declared}
         types = {name: declarations.input_types(name, type) for name, type in self._programs.declared.items()}
-        return {name: InputInfo.of(type) for name, type in types.items() if type}
+        return self.input_signature | {name: InputInfo.of(type) for name, type in types.items() if type}
 
     @property
     def weights(self) -> dict[str, Array]:

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from canter.errors import FormatError, UnsupportedError, printable
 from canter.formats.onnx import bodies
-from canter.formats.onnx.protos import FunctionProto, NodeProto
 from canter.formats.onnx.model import Model, Opsets, domain_of, opsets_of
+from canter.formats.onnx.protos import FunctionProto, NodeProto
 from canter.formats.onnx.rules import find_rule
 from canter.formats.onnx.topology import all_nodes, label
 from canter.formats.onnx.translation import MAX_NODES

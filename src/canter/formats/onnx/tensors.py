@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from canter import dtypes
-from canter.dtypes import DType
+from canter.core.packing import unpacked
 from canter.errors import CanterError, FileError, FormatError, OutOfMemoryError
 from canter.formats.onnx.protos import TensorProto
 
@@ -83,7 +83,7 @@ class Storage:
             raw = values.view(np.uint8)
         _check_length(len(raw), length, "bytes", info, shape)
         if info.bits < 8:
-            return _unpack(raw, info.bits, count, info.numpy).reshape(shape)
+            return unpacked(raw, info.bits)[:count].view(info.numpy).reshape(shape)
         if info.kind is dtypes.BOOL:
             return raw.astype(bool).reshape(shape)
         return (raw.copy() if length < SMALL else raw).view(info.numpy).reshape(shape)
@@ -119,15 +119,3 @@ class Storage:
 def _check_length(length: int, wanted: int, unit: str, info: dtypes.DTypeInfo, shape: tuple[int, ...]) -> None:
     if length != wanted:
         raise FormatError(f"it has {length} {unit}, but {info.name} of shape {shape} takes {wanted}")
-
-
-def _unpack(raw: np.ndarray, bits: int, count: int, dtype: DType) -> np.ndarray:
-    """One element to a byte, from a stream of bits that starts at each byte's lowest."""
-    group = math.lcm(bits, 8) // 8
-    rows = np.pad(raw, (0, -len(raw) % group)).reshape(-1, group)
-    codes = np.empty((len(rows), group * 8 // bits), np.uint8)
-    for column in range(codes.shape[1]):
-        byte, shift = divmod(column * bits, 8)
-        spill = rows[:, byte + 1] << (8 - shift) if shift + bits > 8 else 0
-        codes[:, column] = (rows[:, byte] >> shift | spill) & (2**bits - 1)
-    return codes.reshape(-1)[:count].view(dtype)

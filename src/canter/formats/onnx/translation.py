@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from canter import dtypes, ops
 from canter.errors import UnsupportedError
-from canter.formats.onnx.protos import GraphProto
 from canter.formats.onnx.model import Model
+from canter.formats.onnx.protos import GraphProto
 from canter.ops.evaluator import Evaluation
 from canter.program import Builder, Op, Size, Symbol, TensorType, Value, current_builder, symbols_in
 
+T = TypeVar("T")
 _current: ContextVar[Translation] = ContextVar("translation")
 current_translation = _current.get
 
@@ -49,8 +50,9 @@ class Translation:
         self.draws = 0
         self.iterations: list[Value] = []  # the counters of the loops that are being built
         self.nodes = 0
+        self.index_limits: dict[Value, Size] = {}  # values that are known to lie within 0..limit-1
         self._parameters: dict[int, Value] = {}
-        self._sizes: dict[Any, Size] = {}
+        self._made: dict[Any, Any] = {}
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
@@ -82,13 +84,17 @@ class Translation:
         self.key = self.key or self.builder.parameter(RANDOM_KEY)
         return self.key
 
-    def size(self, value: Value, least: int | None = 0, most: int | None = None) -> Size:
-        """An integer scalar as a size. Asking twice gives the same size."""
+    def once(self, key: Hashable, make: Callable[[], T]) -> T:
+        """What `make` gave for this key in this block or one around it. The builder merges no ops with regions."""
         for builder in _open_builders():
-            if (key := (builder, value, least, most)) in self._sizes:
-                return self._sizes[key]
-        size = self._sizes[current_builder(), value, least, most] = ops.as_size(value, least, None, most)
-        return size
+            if (builder, key) in self._made:
+                return self._made[builder, key]
+        made = self._made[current_builder(), key] = make()
+        return made
+
+    def size(self, value: Value, least: int | None = 0) -> Size:
+        """An integer scalar as a size. Asking twice gives the same size."""
+        return self.once(("size", value, least), lambda: ops.as_size(value, least))
 
     def fixed(self, value: Value, what: str) -> np.ndarray:
         """The elements of a value that shapes the program, computed from constants and initializers."""

@@ -1,31 +1,23 @@
 """What each ONNX op means, by family. An op that ONNX defines by a function body has a rule only where its body is
 slow, loses precision or hides sizes, or where older opsets mean something else."""
 
-from canter.formats.onnx.rules import (
-    casts,
-    control,
-    convolution,
-    einsum,
-    elementwise,
-    indexing,
-    linear,
-    loops,
-    microsoft,
-    normalization,
-    packed,
-    pooling,
-    quantization,
-    random,
-    recurrent,
-    reductions,
-    resizing,
-    sampling,
-    selection,
-    sequences,
-    shapes,
-    signal,
-    slicing,
-)
-from canter.formats.onnx.rules.registry import Node, find_rule
+from __future__ import annotations
 
-__all__ = ["Node", "find_rule"]
+import importlib
+
+from canter.formats.onnx.rules.registry import RULES, Node, Rule
+
+# The commonest come first, since a family is loaded only if those before it lack an op.
+_FAMILIES = (
+    "elementwise", "shapes", "casts", "slicing", "indexing", "reductions", "linear", "normalization", "convolution",
+    "pooling", "quantization", "resizing", "selection", "random", "recurrent", "einsum", "control", "loops",
+    "sequences", "signal", "sampling", "packed", "microsoft",
+)  # fmt: skip
+
+
+def find_rule(domain: str, op_type: str) -> Rule | None:
+    for family in _FAMILIES:
+        if (domain, op_type) in RULES:
+            break
+        importlib.import_module(f"{__name__}.{family}")
+    return RULES.get((domain, op_type))

@@ -10,10 +10,10 @@ from canter import dtypes, ops
 from canter.formats.onnx.rules.operands import broadcast, fixed, is_float, one_of, scalar
 from canter.formats.onnx.rules.registry import Node, rule
 from canter.formats.onnx.translation import current_translation
-from canter.program import Value, sizes
+from canter.program import Trait, Value, sizes
 
 _UNARY = {
-    "Acos": ops.acos, "Acosh": ops.acosh, "Asin": ops.asin, "Asinh": ops.asinh, "Atan": ops.atan, "Atanh": ops.atanh,
+    "Acos": ops.acos, "Acosh": ops.acosh, "Asin": ops.asin, "Asinh": ops.asinh, "Atanh": ops.atanh,
     "BitwiseNot": ops.not_, "Ceil": ops.ceil, "Cos": ops.cosine, "Cosh": ops.cosh, "Exp": ops.exponential,
     "Expm1": ops.exponential_minus_one, "Floor": ops.floor, "Log1p": ops.log_plus_one,
     "Neg": ops.negate, "Not": ops.not_, "Round": ops.round_nearest_even, "Sigmoid": ops.logistic, "Sin": ops.sine,
@@ -51,6 +51,22 @@ rule("IsNaN")(lambda x: ops.not_equal(x, x))
 rule("Abs")(lambda x: x if dtypes.is_a(x.dtype, dtypes.UNSIGNED) else abs(x))
 rule("Sign")(lambda x: ops.minimum(x, 1) if dtypes.is_a(x.dtype, dtypes.UNSIGNED) else ops.sign(x))
 rule("Erf")(lambda x: ops.erf(x) if is_float(x) else ops.cast(ops.erf(ops.cast(x, dtypes.float64)), x.dtype))
+
+
+@rule("Atan")
+def atan(x: Value) -> Value:
+    """Exporters spell a phase as atan(imag / real). In an empty bin of a spectrum an exact transform makes that 0 / 0,
+    where one that leaves rounding noise does not, so there it is 0, as in `atan2`."""
+    if x.op and x.op.kind is ops.divide and all(map(_is_spectrum, x.op.operands)):
+        imag, real = x.op.operands
+        x = imag / ops.select(ops.equal(imag, 0) & ops.equal(real, 0), 1, real)
+    return ops.atan(x)
+
+
+def _is_spectrum(x: Value) -> bool:
+    while x.op and (Trait.REARRANGES in x.op.kind.traits or x.op.kind in (ops.real, ops.imag, ops.convert)):
+        x = x.op.operands[0]
+    return x.op is not None and x.op.kind is ops.fft
 
 
 @rule("IsInf")

@@ -20,6 +20,7 @@ from canter.formats.onnx.rules.operands import (
     stack,
 )
 from canter.formats.onnx.rules.registry import rule
+from canter.formats.onnx.translation import current_translation
 from canter.ops.constraints import size_at_most
 from canter.program import OpKind, Size, Value, sizes
 
@@ -28,9 +29,11 @@ _SUBSETS = (ops.reshape, ops.slice, ops.transpose, ops.broadcast_in_dim, ops.rev
 
 
 def _index_range(indices: Value) -> tuple[Size, Size] | None:
-    """Bounds on the indices, if they are picked from constants or from a count."""
+    """Bounds on the indices, if they are picked from constants, from a count or from the places of elements."""
     while indices.op and indices.op.kind in _SUBSETS:
         indices = indices.op.operands[0]
+    if (limit := current_translation().index_limits.get(indices)) is not None:
+        return 0, limit - 1
     if indices.op and indices.op.kind is ops.iota:
         return 0, indices.shape[indices.op["iota_dimension"]] - 1
     array = ops.known(indices)
@@ -39,6 +42,10 @@ def _index_range(indices: Value) -> tuple[Size, Size] | None:
 
 def checked_indices(indices: Value, size: Size, axis: int) -> Value:
     """The indices counted from the start. The run stops if one lies outside the dimension."""
+    return current_translation().once(("checked", indices, size), lambda: _checked(indices, size, axis))
+
+
+def _checked(indices: Value, size: Size, axis: int) -> Value:
     span = _index_range(indices)
     inside = span is not None and sizes.at_most(-size, span[0]) and sizes.at_most(span[1] + 1, size)
     if span and inside and span[0] == 0:

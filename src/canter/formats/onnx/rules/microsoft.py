@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from canter import dtypes, ops
 from canter.formats.onnx.rules.elementwise import gelu
+from canter.formats.onnx.rules.indexing import checked_indices
 from canter.formats.onnx.rules.linear import matrix_product, swapped
 from canter.formats.onnx.rules.normalization import layer_normalization, scaled, standardized
 from canter.formats.onnx.rules.operands import one_of, positions
 from canter.formats.onnx.rules.packed import bit_fields
 from canter.formats.onnx.rules.registry import MICROSOFT, Node, rule
-from canter.formats.onnx.rules.indexing import checked_indices
 from canter.program import Value, sizes
 
 

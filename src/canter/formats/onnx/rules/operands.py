@@ -139,8 +139,15 @@ def stack(values: Sequence[Value], axis: int) -> Value:
     return ops.concatenate(*[ops.expand(x, axis) for x in values], dimension=axis)
 
 
-def part(x: Value, axis: int, index: Size) -> Value:
-    """One position along a dimension, without that dimension."""
+def part(x: Value, axis: int, index: int) -> Value:
+    """One position along a dimension, without that dimension. Like `element`, it is taken from where it was made."""
+    op = x.op
+    if op and op.kind is ops.transpose:
+        source = op["permutation"][axis]
+        order = [each - (each > source) for each in op["permutation"] if each != source]
+        return ops.transpose(part(op.operands[0], source, index), permutation=order)
+    if op and op.kind is ops.concatenate and op["dimension"] == axis and all(y.shape[axis] == 1 for y in op.operands):
+        return ops.reshape(op.operands[index], shape=resized(x.shape, axis))
     return ops.reshape(ops.slice_axis(x, axis, index, index + 1), shape=resized(x.shape, axis))
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from canter import dtypes, ops
+from canter.errors import UnsupportedError
 from canter.formats.onnx.rules.convolution import Windows
 from canter.formats.onnx.rules.indexing import checked_indices
 from canter.formats.onnx.rules.operands import flat, positions, sizes_of, spread
@@ -64,6 +65,13 @@ def average_pool(x: Value, *, ceil_mode: int = 0, count_include_pad: int = 0, **
     plain, windows = _placed(x, ceil_mode, given)
     sums, space = _pool(ops.add, x, windows), x.shape[2:]
     if count_include_pad:
+        # Runtimes and PyTorch leave out of the count what `ceil_mode` adds. ONNX's reference counts it, and for
+        # dilated windows, which PyTorch lacks, nothing says which was meant.
+        if max(windows.dilations) > 1 and sums.shape[2:] != tuple(plain.counts(space)):
+            raise UnsupportedError(
+                "an average of dilated windows that overhang the input has no agreed divisor with count_include_pad",
+                hint="Pad the input explicitly, and drop ceil_mode.",
+            )
         space = tuple(low + size + high for size, (low, high) in zip(space, plain.padding))
         windows = replace(windows, padding=[(0, b - a) for (_, a), (_, b) in zip(plain.padding, windows.padding)])
     if all(pair == (0, 0) for pair in windows.padding):

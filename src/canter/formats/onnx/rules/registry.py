@@ -54,18 +54,14 @@ def _is_narrow(x: Value | None) -> bool:
     return x is not None and x.dtype.itemsize < 4 and dtypes.is_a(x.dtype, dtypes.FLOAT)
 
 
-_RULES: dict[tuple[str, str], Rule] = {}
+RULES: dict[tuple[str, str], Rule] = {}
 
 
 def rule(*names: str, domain: str = "", widen: bool = False, moves_only: bool = False) -> Callable[[F], F]:
     """Declare the decorated function to be the meaning of these ops."""
 
     def register(function: F) -> F:
-        _RULES.update({(domain, name): Rule(function, widen, moves_only) for name in names})
+        RULES.update({(domain, name): Rule(function, widen, moves_only) for name in names})
         return function
 
     return register
-
-
-def find_rule(domain: str, op_type: str) -> Rule | None:
-    return _RULES.get((domain, op_type))

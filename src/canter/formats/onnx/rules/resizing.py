@@ -104,8 +104,9 @@ def _scaled(size: Size, scale: Value) -> Size:
             raise InvalidValueError(f"a scale must be positive, not {factor}")
         if factor.is_integer():
             return size * int(factor)
-        if (1 / float(factor)).is_integer():
-            return size // int(1 / float(factor))
+        divisor = round(1 / float(factor))
+        if divisor and np.float32(1 / divisor) == factor and float(factor) * divisor >= 1:
+            return size // divisor
     return size_of(ops.floor(_number(size) * scale))
 
 

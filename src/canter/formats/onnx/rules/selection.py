@@ -13,21 +13,28 @@ from canter.formats.onnx.rules.indexing import checked_indices
 from canter.formats.onnx.rules.operands import axis_of, flat, one_of, part, positions, scalar, size_of, spread, stack
 from canter.formats.onnx.rules.reductions import reduce, total
 from canter.formats.onnx.rules.registry import rule
+from canter.formats.onnx.translation import current_translation
 from canter.ops.constraints import size_at_most
 from canter.program import Shape, Value, sizes
 
 
 def _true_places(mask: Value) -> Value:
     """The positions, in order, at which a vector is true."""
-    ones = ops.cast(mask, int64)
-    count = size_of(total(ones, [0]))
-    targets = ops.select(mask, ops.cumulative(ops.add, ones, 0) - 1, -1)  # a scatter drops what lies outside
-    return ops.put_along_axis(ops.full([count], 0, int64), targets, positions(mask.shape, 0), 0)
+
+    def find() -> Value:
+        ones = ops.cast(mask, int64)
+        count = size_of(total(ones, [0]))
+        targets = ops.select(mask, ops.cumulative(ops.add, ones, 0) - 1, -1)  # a scatter drops what lies outside
+        return ops.put_along_axis(ops.full([count], 0, int64), targets, positions(mask.shape, 0), 0)
+
+    return current_translation().once(("true places", mask), find)
 
 
 def _unravel(places: Value, shape: Shape) -> list[Value]:
     quotients = [places / sizes.product(shape[axis + 1 :]) for axis in range(len(shape))]
-    return [ops.remainder(each, size) if axis else each for axis, (each, size) in enumerate(zip(quotients, shape))]
+    indices = [ops.remainder(each, size) if axis else each for axis, (each, size) in enumerate(zip(quotients, shape))]
+    current_translation().index_limits.update(zip(indices, shape))
+    return indices
 
 
 def _take(x: Value, places: Value, axis: int) -> Value:
