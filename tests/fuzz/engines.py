@@ -10,6 +10,7 @@ from programs import ALL_DTYPES, with_decompositions
 
 import canter as ct
 from canter import backends, dtypes, ops
+from fuzz.exported import onnx_runtime
 
 
 def fenced(array, at_end):
@@ -72,5 +73,6 @@ ENGINES = {
     "decomposed": (decomposed, ALL_DTYPES),
     "xla": (xla, _without("float6", "float4", "int2", "uint2", "int4", "uint4", "float8_e8m0")),
     "mlir": (_reloaded(".mlir"), _without()),
+    "onnx": (onnx_runtime, [dtype for dtype in _without("float6", "float4", "float8_e8m0") if dtypes.info(dtype).onnx]),
     "canter": (_reloaded(".canter"), ALL_DTYPES),
 }

@@ -45,7 +45,7 @@ def compile(
     with step("Preparing"):
         functions = {key: narrowed(function, shapes) for key, function in functions.items()}
         if quantize:
-            functions = {key: ct.nn.quantize_weights(function, quantize.value) for key, function in functions.items()}
+            functions = {key: ct.quantize_weights(function, quantize.value) for key, function in functions.items()}
     convert.write(functions, output, vjp, native=native, attachments=attachments)
     for key in functions if is_artifact else ():
         saved = calls.load(output, key)  # the cache knows a program as it is read back

@@ -99,7 +99,7 @@ class InputInfo:
         return cls([dimension(size) for size in type.shape], type.dtype)
 
     def tensor_type(self, name: str, known: Mapping[int, str] | None = None) -> TensorType:
-        """The type of an input called `name`. An unnamed range takes its axis's `known` name, or one after the input."""
+        """The type of an input called `name`. An unnamed range has its axis's `known` name, or the input's."""
         names = [getattr(each, "name", (known or {}).get(i, f"{name}_dim{i}")) for i, each in enumerate(self.shape)]
         return TensorType(tuple(sizes.symbol(n, *_range_of(each)) for n, each in zip(names, self.shape)), self.dtype)
 

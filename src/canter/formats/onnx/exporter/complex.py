@@ -1,6 +1,6 @@
 """ONNX computes on no complex type, so a complex value is exported as its two parts.
 
-A lowered complex value is a `complex` op, whose operands later rules read. None of these reaches the graph.
+A lowered complex value is a `pair` op, whose operands later rules read. None of these reaches the graph.
 """
 
 from __future__ import annotations
@@ -11,10 +11,12 @@ from typing import Any
 import numpy as np
 
 from canter import dtypes, ops
-from canter.formats.onnx.exporter.nodes import node
+from canter.formats.onnx.exporter.nodes import cast, node, unless_empty
 from canter.program import Block, Op, OpKind, Trait, Value, build, inline, sizes
 
 Parts = tuple[Value, Value]
+
+pair = OpKind("onnx.pair", ops.complex_.infer)  # unlike `complex`, it is never folded into a constant
 
 
 def _is_complex(x: Value) -> bool:
@@ -22,12 +24,13 @@ def _is_complex(x: Value) -> bool:
 
 
 def _parts(x: Value) -> Parts:
-    if x.op and x.op.kind is ops.complex_:
+    if x.op and x.op.kind is pair:
         return x.op.operands[0], x.op.operands[1]
     return (ops.real(x), ops.imag(x)) if _is_complex(x) else (x, ops.full_like(x, 0))
 
 
 _ON_PARTS: dict[OpKind, Callable[..., Any]] = {
+    ops.complex_: lambda re, im: (re[0], im[0]),
     ops.real: lambda x: x[0],
     ops.imag: lambda x: x[1],
     ops.multiply: lambda x, y: (x[0] * y[0] - x[1] * y[1], x[0] * y[1] + x[1] * y[0]),
@@ -55,7 +58,7 @@ def in_parts(op: Op) -> Any:
         result = tuple(_on_one_part(op, half) for half in range(2))
     else:
         return None
-    return ops.complex_(*result) if isinstance(result, tuple) else result
+    return pair(*result) if isinstance(result, tuple) else result
 
 
 def _is_additive(op: Op) -> bool:
@@ -79,7 +82,7 @@ def _split(values: Sequence[Value]) -> list[Value]:
 
 def _joined(parts: Sequence[Value], like: Sequence[Value]) -> list[Value]:
     rest = iter(parts)
-    return [ops.complex_(next(rest), next(rest)) if _is_complex(x) else next(rest) for x in like]
+    return [pair(next(rest), next(rest)) if _is_complex(x) else next(rest) for x in like]
 
 
 def _control_flow(op: Op) -> list[Value]:
@@ -103,8 +106,16 @@ def _fft(op: Op) -> Value | Parts:
             mirror = ops.reverse(ops.slice_axis(pairs, axis, 1, sizes.ceildiv(lengths[-1], 2)), dimensions=[axis])
             conjugate = mirror * ops.broadcast_to(ops.constant([1, -1], pairs.dtype), mirror.shape)
             pairs = ops.concatenate(pairs, conjugate, dimension=axis)
-        length, place = (ops.constant(n, dtypes.int64) for n in (pairs.shape[axis], axis))
-        pairs = node("DFT", pairs, length, place, type=pairs.type, inverse=int(inverse))
+        pairs = _transform(pairs, axis, inverse)
     pairs = ops.slice_axis(pairs, rank, 0, op.result.shape[-1])
     re, im = (ops.reshape(ops.slice_axis(pairs, rank + 1, i, i + 1), shape=op.result.shape) for i in range(2))
     return re if kind == "IRFFT" else (re, im)
+
+
+def _transform(pairs: Value, axis: int, inverse: bool) -> Value:
+    # In float32, ONNX Runtime loses several digits on lengths that are not powers of two.
+    length = pairs.shape[axis]
+    wide = pairs if isinstance(length, int) and length.bit_count() == 1 else cast(pairs, dtypes.float64)
+    operands = [wide, *[ops.constant(n, dtypes.int64) for n in (length, axis)]]
+    result = unless_empty(wide.type.size, lambda: node("DFT", *operands, type=wide.type, inverse=int(inverse)), wide.type)
+    return cast(result, pairs.dtype)

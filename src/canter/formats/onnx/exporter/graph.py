@@ -84,7 +84,10 @@ class Graph:
 
     def output(self, source: str, type: TensorType, name: str | None = None) -> None:
         name = name or self.model.name("result")
-        self.proto.node.append(helper.make_node("Identity", [source], [name]))
+        if dtypes.info(type.dtype).bits in range(1, 8):  # runtimes lack Identity on packed types
+            self.proto.node.append(helper.make_node("Cast", [source], [name], to=onnx_type(type.dtype)))
+        else:
+            self.proto.node.append(helper.make_node("Identity", [source], [name]))
         self.proto.output.append(self.model.value_info(name, type))
 
     def run(self, block: Block, arguments: Sequence[str] = ()) -> list[str]:
@@ -193,26 +196,38 @@ class Graph:
     def _inner(self) -> Graph:
         return Graph(self.model, onnx.GraphProto(name=self.model.name("graph")), self)
 
+    def _widened(self, names: Sequence[str], types: Sequence[TensorType]) -> list[str]:
+        """The values in types that cross the border of a subgraph."""
+        return [self._cast(name, type.dtype, _movable(type).dtype) for name, type in zip(names, types)]
+
+    def _narrowed(self, names: Sequence[str], types: Sequence[TensorType]) -> list[str]:
+        return [self._cast(name, _movable(type).dtype, type.dtype) for name, type in zip(names, types)]
+
+    def _outputs(self, names: Sequence[str], types: Sequence[TensorType]) -> None:
+        for name, type in zip(self._widened(names, types), types):
+            self.output(name, _movable(type))
+
     def _loop(self, op: Op, state: list[str]) -> Sequence[str]:
         (go,), body = self.run(op["cond"], state), self._inner()
         types = [*op["body"].parameter_types] or [_BOOL]  # a node needs a result
         for type in (_INT64, _BOOL, *types):
-            body.input(Value(type), self.model.name("state"))
-        current = [each.name for each in body.proto.input[2:]]
+            body.input(Value(_movable(type)), self.model.name("state"))
+        current = body._narrowed([each.name for each in body.proto.input[2:]], types)
         results = body.run(op["body"], current) or current
-        for name, type in zip(body.run(op["cond"], results) + results, (_BOOL, *types)):
-            body.output(name, type)
-        return self._add("Loop", ["", go, *(state or [go])], len(types), body=body.proto).output
+        body._outputs(body.run(op["cond"], results) + results, [_BOOL, *types])
+        loop = self._add("Loop", ["", go, *self._widened(state or [go], types)], len(types), body=body.proto)
+        return self._narrowed(loop.output, types)
 
     def _branch(self, index: str, branches: Sequence[Block], first: int) -> Sequence[str]:
         if first == len(branches) - 1:
             return self.run(branches[first])
         chosen = self._node("Equal", index, self._constant(np.array(first, np.int32)))
         then, otherwise, types = self._inner(), self._inner(), branches[0].result_types or [_BOOL]
-        for graph, results in (
-            (then, then.run(branches[first])),
-            (otherwise, otherwise._branch(index, branches, first + 1)),
-        ):
-            for name, type in zip(results or [chosen], types):
-                graph.output(name, type)
-        return self._add("If", [chosen], len(types), then_branch=then.proto, else_branch=otherwise.proto).output
+        then._outputs(then.run(branches[first]) or [chosen], types)
+        otherwise._outputs(otherwise._branch(index, branches, first + 1) or [chosen], types)
+        choice = self._add("If", [chosen], len(types), then_branch=then.proto, else_branch=otherwise.proto)
+        return self._narrowed(choice.output, types)
+
+
+def _movable(type: TensorType) -> TensorType:
+    return type.with_dtype(carrier(type.dtype, MOVABLE))

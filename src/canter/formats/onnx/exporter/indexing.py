@@ -53,12 +53,14 @@ def _dynamic_update_slice(op: Op) -> Value:
     return _scatter_elements(x, places, update, axis=axis)
 
 
-def _scatter_elements(x: Value, places: Value, updates: Value, **attributes: Any) -> Value:
+def _scatter_elements(x: Value, places: Value, updates: Value, axis: int, reduction: str = "none") -> Value:
     wide = carrier(x.dtype, [t for t in MOVABLE if t.kind != "b" and t != dtypes.float16])
-    scattered = node(
-        "ScatterElements", cast(x, wide), places, cast(updates, wide), type=x.type.with_dtype(wide), **attributes
-    )
-    return cast(scattered, x.dtype)
+    operands = cast(x, wide), places, cast(updates, wide)
+    result = node("ScatterElements", *operands, type=x.type.with_dtype(wide), axis=axis, reduction=reduction)
+    if reduction in ("max", "min") and dtypes.is_a(wide, dtypes.FLOAT):  # ONNX does not say that a NaN wins
+        total = _scatter_elements(abs(operands[0]), places, abs(operands[2]), axis, "add")
+        result = ops.select(ops.equal(total, total), result, total)
+    return cast(result, x.dtype)
 
 
 def _starts(indices: Value, vector_axis: int, mapped: Sequence[int], batching: Any) -> tuple[Shape, dict[int, Value]]:

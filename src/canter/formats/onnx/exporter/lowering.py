@@ -31,7 +31,7 @@ class _Lowering(Replay):
     def copy(self, op: Op) -> tuple[Value, ...]:
         tensors = [v.type for v in op.operands + op.results if isinstance(v.type, TensorType)]
         is_complex = any(dtypes.is_a(type.dtype, dtypes.COMPLEX) for type in tensors)
-        if op.kind is ops.complex_ or (not is_complex and (op.kind in _WRITTEN or shapes.is_expand(op))):
+        if op.kind is complex.pair or (not is_complex and (op.kind in _WRITTEN or shapes.is_expand(op))):
             return super().copy(op)
         with located(op.location):
             current = self._with_new_operands(op)
@@ -80,7 +80,7 @@ def _nothing(op: Op) -> list[Value] | None:
     types = [result.type for result in op.results]
     if op.has_effect or not types or not all(isinstance(t, TensorType) and 0 in t.shape for t in types):
         return None
-    if op.kind is ops.literal:
+    if op.kind is ops.literal or (op.kind is ops.broadcast_in_dim and not op.result.type.is_static):
         return None
     empty = [np.zeros([n if isinstance(n, int) else 1 for n in t.shape], t.dtype) for t in types]
     return [ops.broadcast_to(ops.constant(array), type.shape) for array, type in zip(empty, types)]

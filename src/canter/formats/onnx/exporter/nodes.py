@@ -8,7 +8,7 @@ from typing import Any
 from canter import dtypes, ops
 from canter.dtypes import DType
 from canter.errors import UnsupportedError
-from canter.program import Op, OpKind, Size, TensorType, Trait, Value
+from canter.program import Op, OpKind, Size, TensorType, Trait, Value, build, inline, sizes
 
 onnx_node = OpKind("onnx.node", lambda *operands, op_type, types, attributes: types, traits=Trait.VARIADIC)
 
@@ -69,6 +69,16 @@ def carried(
     wide = carrier(data[0].dtype, allowed)
     result = node(op_type, *[cast(x, wide) for x in data], *rest, type=TensorType(tuple(shape), wide), **more)
     return cast(result, data[0].dtype)
+
+
+def unless_empty(count: Size, compute: Callable[[], Value], type: TensorType) -> Value:
+    """For a node that runtimes refuse to run on nothing: its result, or zeros whenever `count` is 0."""
+    if sizes.at_most(1, count):
+        return compute()
+    zeros = build(lambda: ops.full(type.shape, 0, type.dtype))
+    if count == 0:
+        return inline(zeros, ())[0]
+    return ops.case(ops.constant(sizes.minimum(count, 1), dtypes.int32), branches=(zeros, build(compute)))[0]
 
 
 def integers(items: Sequence[Size]) -> Value:

@@ -89,9 +89,10 @@ def _averaged(mean: _View) -> Value | None:
     for kind in (ops.divide, ops.multiply):
         for total, factor in mean.operands(kind):
             x, axis = total.reduces(ops.add) or (None, None)
-            if x and axis == x.rank - 1 and isinstance(count := x.shape[-1], int) and count:
-                if factor.number == float(x.dtype.type(count if kind is ops.divide else 1 / count)):
-                    return x
+            if not x or axis != x.rank - 1 or not isinstance(count := x.shape[-1], int) or count == 0:
+                continue
+            if factor.number == float(x.dtype.type(count if kind is ops.divide else 1 / count)):
+                return x
     return None
 
 

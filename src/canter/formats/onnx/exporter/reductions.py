@@ -19,6 +19,7 @@ from canter.formats.onnx.exporter.nodes import (
     integers,
     node,
     onnx_node,
+    unless_empty,
 )
 from canter.formats.onnx.exporter.shapes import padded, positions, restored, windows
 from canter.program import Block, Op, OpKind, TensorType, Value, build, fingerprint, inline, sizes
@@ -103,8 +104,10 @@ def _reduce_directly(kind: OpKind, x: Value, axes: Sequence[int], shape: Sequenc
         return x
     if kind is ops.add or (kind is ops.multiply and is_float):
         return reduced("ReduceSum" if kind is ops.add else "ReduceProd", x)
-    if kind not in (ops.maximum, ops.minimum) or x.dtype == dtypes.uint64:
+    if kind not in (ops.maximum, ops.minimum):
         return None
+    if x.dtype == dtypes.uint64:  # flipping the top bit keeps the order, as int64
+        return cast(ops.reduce_with(kind, cast(x ^ (1 << 63), dtypes.int64), axes), x.dtype) ^ (1 << 63)
     result = reduced(
         "ReduceMax" if kind is ops.maximum else "ReduceMin", x if is_float else cast(x, carrier(x.dtype, COMMON))
     )
@@ -134,7 +137,8 @@ def _arg_extreme(op: Op) -> list[Value] | None:
 
         def best(op_type: str, x: Value) -> Value:
             x = cast(x, carrier(x.dtype, COMMON))
-            return node(op_type, x, type=TensorType(shape, dtypes.int64), axis=axis, keepdims=0)
+            type = TensorType(shape, dtypes.int64)
+            return unless_empty(x.shape[axis], lambda: node(op_type, x, type=type, axis=axis, keepdims=0), type)
 
         place, extreme = best(op_type, x), ops.reduce_with(kind, x, [axis])
         if dtypes.is_a(x.dtype, dtypes.FLOAT):

@@ -1,0 +1,218 @@
+import collections
+
+import numpy as np
+import onnx
+import pytest
+import scipy.special
+from fuzz.checking import check
+from fuzz.exported import onnx_runtime, session_of
+from programs import program_of, sample
+
+import canter as ct
+import canter.numpy as cnp
+from canter import lax, ops
+from canter.formats.onnx import exporter
+
+F32 = ct.float32
+BATCH = ct.NamedDimension("batch", 1, 2, 8)
+ROWS = ct.InputInfo((BATCH, 6), F32)
+W, SCALE, BIAS = sample((6, 6)), sample(6, seed=1), sample(6, seed=2)
+KERNEL = sample((4, 3, 3, 3))
+
+
+def op_types(path):
+    return collections.Counter(node.op_type for node in onnx.load(path, load_external_data=False).graph.node)
+
+
+def assert_same_in_onnx_runtime(function, path, *calls, tolerance=2e-5):
+    session = session_of(function, path)
+    for arguments in calls:
+        feed = dict(zip(function.input_names, ct.tree.leaves(arguments)))
+        expected = ct.tree.leaves(function.evaluate(*arguments))
+        for actual, wanted in zip(session.run(function.output_names, feed), expected, strict=True):
+            np.testing.assert_allclose(actual, wanted, rtol=tolerance, atol=tolerance, strict=True)
+
+
+def layer_norm(x):
+    return (x - x.mean(-1, keepdims=True)) / cnp.sqrt(x.var(-1, keepdims=True) + 1e-5) * SCALE + BIAS
+
+
+def image(x):
+    return cnp.broadcast_to(x[:, None, None, :] * x[:, None, :, None], (x.shape[0], 3, 6, 6))
+
+
+def convolved(x):
+    return lax.conv_general_dilated(image(x), KERNEL, (2, 2), "SAME")
+
+
+def pooled(x):
+    return lax.reduce_window(image(x), -np.inf, lax.max, (1, 1, 3, 3), (1, 1, 2, 2), "SAME")
+
+
+def recurrent(x):
+    return lax.scan(lambda h, row: (cnp.tanh(h @ W + row), h * 2), cnp.zeros(6), x)
+
+
+def summed(function):
+    return lambda x: sum(cnp.sin(y).sum() for y in ct.tree.leaves(function(x)))
+
+
+# Each function of a (batch, 6) input, and the nodes that it must be written with.
+CASES = {
+    "dense": (lambda x: ct.nn.relu(x @ W + BIAS), "MatMul Relu"),
+    "softmax": (lambda x: ct.nn.softmax(x), "Softmax"),
+    "softmax_of_columns": (lambda x: ct.nn.softmax(x, axis=0), "Softmax"),
+    "softmax_by_hand": (lambda x: (e := cnp.exp(x - x.max(1, keepdims=True))) / e.sum(1, keepdims=True), "Softmax"),
+    "layer_norm": (layer_norm, "LayerNormalization"),
+    "layer_norm_layer": (lambda x: ct.nn.LayerNorm(6)(x), "LayerNormalization"),
+    "convolution": (convolved, "Conv"),
+    "pooling": (pooled, "MaxPool"),
+    "argmax": (lambda x: x.argmax(1), "ArgMax"),
+    "cumsum": (lambda x: cnp.cumsum(x, 0), "CumSum"),
+    "sort": (lambda x: (cnp.sort(x, 0), cnp.argsort(x, 1)), "TopK"),
+    "scan": (recurrent, "Loop"),
+    "while": (lambda x: lax.while_loop(lambda y: abs(y).sum() < 100, lambda y: y * 2, x), "Loop"),
+    "cond": (lambda x: lax.cond(x.shape[0] * cnp.ones(()) > 2, cnp.sin, cnp.cos, x), "If"),
+    "spectrum": (lambda x: abs(cnp.fft.rfft(x)), ""),
+    "sizes": (lambda x: cnp.concatenate([x, x[:1]]).reshape(-1, 3)[::2] * x.shape[0], ""),
+    "solve": (lambda x: cnp.linalg.solve(W @ W.T + np.eye(6, dtype=F32), x.T), ""),
+    "random": (lambda x: ct.random.normal(ct.random.key(0), x.shape), ""),
+    "vmap": (lambda x: ct.vmap(lambda row: cnp.outer(row, row) @ BIAS)(x), "MatMul"),
+    "layer_norm_gradient": (lambda x: ct.grad(summed(layer_norm))(x), ""),
+    "convolution_gradient": (lambda x: ct.grad(summed(convolved))(x), "ConvTranspose"),
+    "pooling_gradient": (lambda x: ct.grad(summed(pooled))(x), ""),
+    "scan_gradient": (lambda x: ct.grad(summed(recurrent))(x), "Loop"),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_traced_functions_run_in_onnx_runtime(name, tmp_path):
+    function, nodes = CASES[name]
+    path, calls = tmp_path / "model.onnx", [[sample((rows, 6), seed=rows)] for rows in (1, 5)]
+    assert_same_in_onnx_runtime(ct.trace(function, args=[ROWS]), path, *calls)
+    assert set(nodes.split()) <= set(op_types(path))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: (e := cnp.exp(x - x.max(1, keepdims=True))) / e.sum(1),
+        lambda x: (e := cnp.exp(x - x.max(0, keepdims=True))) / e.sum(1, keepdims=True),
+        lambda x: (x - x.mean(1)) / cnp.sqrt(x.var(1, keepdims=True) + 1e-5),
+        lambda x: (x - x.mean(1, keepdims=True)) / cnp.sqrt(x.var(1, keepdims=True, ddof=1) + 1e-5),
+        lambda x: (x - x.mean(1, keepdims=True)) / cnp.sqrt(x.var(1, keepdims=True) + 1e-5) * SCALE[:, None],
+    ],
+)
+def test_near_misses_of_fused_nodes_keep_their_meaning(function, tmp_path):
+    assert_same_in_onnx_runtime(ct.trace(function, args=[ct.InputInfo((6, 6), F32)]), tmp_path / "m.onnx", [W])
+
+
+SMALLEST, NAN, INF = np.iinfo(np.int32).min, np.nan, np.inf
+
+
+@pytest.mark.parametrize(
+    ("function", "operands", "expected"),
+    [
+        (ops.divide, [[7, SMALLEST, -7], [0, -1, 2]], [-1, SMALLEST, -3]),
+        (ops.remainder, [[7, SMALLEST, -7], [0, -1, 2]], [7, 0, -1]),
+        (ops.shift_right_logical, [[-1, -1], [32, 31]], [0, 1]),
+        (ops.power, [[3, -1, 2], [21, -3, -1]], [1870418611, -1, 0]),
+        (lambda x: ops.cast(x, ct.int32), [[NAN, 1e20, -1e20]], [0, ~SMALLEST, SMALLEST]),
+        (lambda x: ops.maximum(x, 0), [[NAN, -1.0]], [NAN, 0]),
+        (lambda x: ops.reduce_with(ops.maximum, x, [1]), [[[1.0, NAN, 2], [INF, 0, -INF]]], [NAN, INF]),
+        (lambda x: ops.argmax(x, 1), [[[1.0, NAN, 2], [3, 3, 0]]], [1, 0]),
+        (lambda x, i: ops.take(x, i, 0), [[10, 20, 30], [-1, 5]], [10, 30]),
+        (lambda x, i: ops.put_along_axis(x, i, i, 0, ops.add), [[0, 0, 0], [1, 1, 3, -1]], [0, 2, 0]),
+        (ops.log_plus_one, [[1e-10, -1.0, INF]], [1e-10, -INF, INF]),
+        (ops.exponential_minus_one, [[1e-10, -INF, 100.0]], [1e-10, -1, INF]),
+        (ops.atan2, [[0.0, -0.0, INF], [-0.0, -1.0, INF]], [np.pi, -np.pi, np.pi / 4]),
+        (ops.lgamma, [[0.5, 4.0]], scipy.special.gammaln([0.5, 4])),
+    ],
+)
+def test_cases_that_onnx_leaves_open(function, operands, expected):
+    arrays = [np.asarray(cnp.asarray(x)) for x in operands]
+    np.testing.assert_allclose(onnx_runtime(program_of(function, arrays))(*arrays)[0], expected, rtol=1e-6)
+
+
+def test_integer_sums_keep_all_their_bits():
+    x = np.array([2**60 + 1, 2**60 + 3])
+    assert onnx_runtime(program_of(lambda x: ops.reduce_with(ops.add, x, [0]), [x]))(x)[0] == 2**61 + 4
+
+
+@pytest.mark.parametrize("seed", range(30, 100))
+def test_random_programs(seed):
+    check("onnx", seed)
+
+
+def test_names_survive(tmp_path):
+    def model(params, x, ids):
+        return {"z": x @ params["w"], "x": x, "again": x, "pairs": cnp.concatenate([ids, ids])}
+
+    f = ct.trace(model, args=[{"w": W, "unused": BIAS}, ROWS, ct.InputInfo((BATCH,), ct.int64)])
+    session = session_of(f, path := tmp_path / "model.onnx")
+    assert [(each.name, each.shape) for each in session.get_inputs()] == [("x", ["batch", 6]), ("ids", ["batch"])]
+    assert [each.name for each in session.get_outputs()] == ["z", "x_1", "again", "pairs"]
+    assert session.get_outputs()[3].shape == ["2*batch"]
+    assert sorted(each.name for each in onnx.load(path).graph.initializer) == ["params.unused", "params.w"]
+    np.testing.assert_array_equal(ct.load(path).weights["params.w"], W)
+
+
+def test_run_time_checks_stop_onnx_runtime_too(tmp_path):
+    f = ct.trace(lambda n: cnp.arange(n), args=[ct.DimensionInputInfo((1, 2, 6))])
+    session = session_of(f, tmp_path / "model.onnx")
+    assert session.run(None, {"n": np.array(3, np.int32)})[0].tolist() == [0, 1, 2]
+    with pytest.raises(Exception, match="outside its range"):
+        session.run(None, {"n": np.array(7, np.int32)})
+
+
+def test_a_training_step_runs_in_onnx_runtime(tmp_path):
+    def step(params, ids, labels):
+        def loss(params):
+            logits = layer_norm(params["table"][ids]).mean(1) @ params["w"]
+            return -cnp.take_along_axis(ct.nn.log_softmax(logits), labels[:, None], 1).mean()
+
+        value, gradients = ct.value_and_grad(loss)(params)
+        return value, ct.tree.map(lambda p, g: p - 0.1 * g, params, gradients)
+
+    params = {"table": sample((9, 6)), "w": W}
+    infos = ct.tree.map(lambda x: ct.InputInfo(x.shape, F32), params)
+    f = ct.trace(step, args=[infos, ct.InputInfo((BATCH, (1, 4, 9)), ct.int32), ct.InputInfo((BATCH,), ct.int32)])
+    calls = [[params, abs(sample((n, 7), np.int32)) % 9, np.arange(n, dtype=np.int32)] for n in (1, 4)]
+    assert_same_in_onnx_runtime(f, tmp_path / "step.onnx", *calls)
+
+
+def test_large_tensors_go_to_a_data_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(exporter, "LARGEST_INLINE_MODEL", 1000)
+    path, constant = tmp_path / "model.onnx", sample((500, 6), seed=3)
+    first = ct.trace(lambda w, x: x @ w @ constant, args=[sample((6, 500)), ROWS])
+    for f in (first, first.with_weights({"w": sample((6, 500), seed=1)})):
+        assert_same_in_onnx_runtime(f, path, [W], tolerance=1e-3)
+        assert path.stat().st_size < 1000 and len(list(tmp_path.iterdir())) == 2
+        np.testing.assert_allclose(ct.load(path).evaluate(W)["output"], f.evaluate(W), rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("function", "dtype", "message"),
+    [(lambda x: x, ct.complex64, "complex"), (lambda x: x + x, ct.float8_e3m4, "no type float8_e3m4")],
+)
+def test_what_onnx_lacks_is_refused(function, dtype, message, tmp_path):
+    with pytest.raises(ct.UnsupportedError, match=message):
+        ct.save(ct.trace(function, args=[ct.InputInfo((2,), dtype)]), tmp_path / "model.onnx")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.models
+def test_minilm_survives_the_round_trip(tmp_path):
+    import onnxruntime
+    from huggingface_hub import hf_hub_download
+
+    source = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    model, original = ct.load(source), onnxruntime.InferenceSession(source)
+    session = session_of(model, path := tmp_path / "minilm.onnx")
+    counts = op_types(path)
+    assert (counts["MatMul"], counts["Softmax"], counts["LayerNormalization"], counts["Loop"]) == (48, 6, 13, 0)
+    assert ct.load(path).data_names == model.data_names
+    for shape in ((1, 1), (3, 40)):
+        ids = np.random.default_rng(0).integers(30000, size=shape)
+        feed = {"input_ids": ids, "attention_mask": ids % 5 // 4 ^ 1, "token_type_ids": ids % 2}
+        np.testing.assert_allclose(session.run(None, feed)[0], original.run(None, feed)[0], atol=1e-5)
