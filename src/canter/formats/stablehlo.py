@@ -1,0 +1,121 @@
+"""StableHLO files: `.mlir` text, and `.mlirbc` portable bytecode through the `xla` extra."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from canter import ops, text, tree
+from canter.core import Function, TensorSpec, host_array
+from canter.errors import FormatError, UnsupportedError, printable
+from canter.formats.files import replacing, reporting
+from canter.program import Builder, Literal, TensorType, TokenType, TupleType, Value, inline
+
+_BYTECODE = b"ML\xefR"
+
+
+def _bytecode_tools() -> Any:
+    try:
+        from jaxlib import _jax
+    except ImportError:
+        hint = "Install it with: pip install 'canter[xla]'"
+        raise UnsupportedError("StableHLO bytecode needs the xla extra", hint=hint) from None
+    return _jax.mlir
+
+
+def decode(data: bytes, file: str) -> str:
+    """The text of a file's contents, which are UTF-8 or bytecode."""
+    if data.startswith(_BYTECODE):
+        tools = _bytecode_tools()
+        try:
+            return str(tools.deserialize_portable_artifact(data))
+        except (RuntimeError, ValueError) as error:
+            raise FormatError(f"cannot read the bytecode in {file!r}: {printable(str(error)[:300])}") from None
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise FormatError(f"{file!r} is neither bytecode nor UTF-8 text: see line {line}") from None
+
+
+def load(path: Path, name: str | None) -> Function:
+    with reporting("read", path):
+        data = path.read_bytes()
+    return function_of(text.parse_function(decode(data, str(path)), str(path), name))
+
+
+def function_of(source: text.Func) -> Function:
+    """A function without calls as a `Function`. Its tuples become Python's, and its tokens `None`."""
+    program = source.program
+    names = [str(each.get("canter.name", "")) for each in source.parameter_attributes]
+    if len({*names} - {""}) != len(program.parameters):
+        names = [f"arg{index}" for index in range(len(program.parameters))]
+    inputs, outputs = list(program.parameters), list(program.results)
+    if not all(isinstance(x.type, TensorType) for x in inputs + outputs):
+        with Builder() as builder:
+            inputs, packed = _unzipped([_parameter(builder, x.type) for x in inputs])
+            outputs = [*map(_unpacked, inline(program, packed))]
+            program = builder.finish(tree.leaves(outputs))
+    specs = [tree.map(lambda x, name=name: TensorSpec.of(x.type, name), each) for name, each in zip(names, inputs)]
+    results = tree.map(lambda x: TensorSpec.of(x.type), outputs[0] if len(outputs) == 1 else tuple(outputs))
+    return Function(program, dict(zip(names, specs)), results)
+
+
+def _unzipped(pairs: list[tuple[Any, Value]]) -> tuple[list[Any], list[Value]]:
+    return [first for first, _ in pairs], [second for _, second in pairs]
+
+
+def _parameter(builder: Builder, type: Any) -> tuple[Any, Value]:
+    """A tree of tensor parameters, and the value of this type that they form."""
+    if isinstance(type, TupleType):
+        leaves, elements = _unzipped([_parameter(builder, each) for each in type.elements])
+        return tuple(leaves), ops.tuple_(*elements)
+    if isinstance(type, TokenType):
+        return None, ops.after_all()
+    return (_tensor(builder.parameter(type)),) * 2
+
+
+def _unpacked(x: Value) -> Any:
+    if isinstance(x.type, TupleType):
+        return tuple(_unpacked(ops.get_tuple_element(x, index=index)) for index in range(len(x.type.elements)))
+    return None if isinstance(x.type, TokenType) else _tensor(x)
+
+
+def _tensor(x: Value) -> Value:
+    if not isinstance(x.type, TensorType):
+        raise UnsupportedError(f"a function cannot take or give a {printable(str(x.type))}")
+    return x
+
+
+def _described(function: Function) -> text.Func:
+    """The function with its weights as constants."""
+    program, count = function.program, len(function.weights)
+    with Builder(fold=False) as builder:
+        weights = [ops.literal(value=Literal(host_array(x))) for x in function.weights.values()]
+        inputs = [builder.parameter(type) for type in program.parameter_types[count:]]
+        program = builder.finish(inline(program, weights + inputs))
+    names = [
+        leaf for name, specs in function.input_signature.items() for leaf in tree.names(tree.structure(specs), name)
+    ]
+    return text.Func(program, parameter_attributes=[{"canter.name": name} for name in names])
+
+
+def save(functions: Mapping[str, Function], path: Path) -> None:
+    module = text.Module({name: _described(function) for name, function in functions.items()})
+    source = text.print_module(module, portable=True)
+    data = _bytecode(source) if path.suffix.lower() == ".mlirbc" else source.encode()
+    with replacing(path) as file:
+        file.write(data)
+
+
+def _bytecode(source: str) -> bytes:
+    tools = _bytecode_tools()
+    from jaxlib.mlir.dialects import stablehlo
+
+    # Consumers up to twelve weeks older than this jaxlib can read this version.
+    version = stablehlo.get_version_from_compatibility_requirement(stablehlo.StablehloCompatibilityRequirement.WEEK_12)
+    try:
+        return bytes(tools.serialize_portable_artifact(source, version, True))
+    except (RuntimeError, ValueError) as error:
+        raise UnsupportedError(f"the program has no portable bytecode: {printable(str(error)[:300])}") from None

@@ -1,0 +1,9 @@
+"""StableHLO text to programs and back.
+
+Reading goes from text to a syntax tree (`reader`) to programs (`importer`); printing through `exporter` and `writer`.
+"""
+
+from canter.text.entry import parse_function, parse_module, parse_program, print_module, print_program
+from canter.text.exporter import Spelling
+from canter.text.module import Func, Module
+from canter.text.syntax import UNIT, Dictionary, Node, Number, Raw

@@ -1,0 +1,132 @@
+"""The syntax tree that stands between text and programs, and the values that attributes take.
+
+Plain attributes are Python's own: `int` (i64), `float` (f64), `bool`, `str`, and `tuple` for an array.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from canter.program import Literal, Location, TensorType
+
+
+@dataclass(frozen=True, slots=True)
+class Dynamic:
+    """A `?` in a declared type."""
+
+    bound: int | None = None
+
+    def __str__(self) -> str:
+        return "?"
+
+
+@dataclass(frozen=True, slots=True)
+class Raw:
+    """An attribute or type of another dialect, kept as it was written."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+UNIT = Raw("unit")  # the value of an attribute that is only a name
+
+
+@dataclass(frozen=True, slots=True)
+class Number:
+    """A number whose type is not i64 or f64: `1 : i32`."""
+
+    value: int | float
+    type: str
+
+
+@dataclass(frozen=True, slots=True)
+class DenseArray:
+    """`array<i64: 1, 2>`."""
+
+    type: str
+    values: tuple[Any, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Dense:
+    """`dense<[1, 2]> : tensor<2xi32>`. A literal of rank 0 fills a type of any shape."""
+
+    literal: Literal
+    type: TensorType
+    is_index: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Reference:
+    """`@name`."""
+
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Enum:
+    """`#stablehlo<precision HIGH>`."""
+
+    dialect: str
+    kind: str
+    value: str
+
+
+@dataclass(frozen=True, slots=True)
+class Struct:
+    """`#stablehlo.gather<offset_dims = [1]>`."""
+
+    name: str
+    entries: tuple[tuple[str, Any], ...]
+
+
+class Dictionary(tuple[tuple[str, Any], ...]):
+    """`{a = 1, b}`, as pairs so that it can be hashed."""
+
+    __slots__ = ()
+
+
+@dataclass(frozen=True, slots=True)
+class FunctionType:
+    inputs: tuple[Any, ...]
+    outputs: tuple[Any, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class AnnotatedLocation(Location):
+    """Carries the attributes that mean nothing to canter. Passes keep locations, so they keep these too."""
+
+    op_name: str = ""
+    attributes: tuple[tuple[str, Any], ...] = ()
+
+
+@dataclass(eq=False, slots=True)
+class Slot:
+    """A value in the text, with its declared type."""
+
+    type: Any
+    name: str = ""
+
+
+@dataclass(eq=False, slots=True)
+class Region:
+    parameters: Sequence[Slot]
+    nodes: list[Node]
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    """An op as written. `fields` are its own attributes, flat as canter's ops take them; `extras` are all others."""
+
+    name: str
+    operands: Sequence[Slot] = ()
+    results: Sequence[Slot] = ()
+    fields: dict[str, Any] = field(default_factory=dict)
+    extras: dict[str, Any] = field(default_factory=dict)
+    regions: Sequence[Region] = ()
+    position: int = 0  # of its name in the text
+    location: str = ""  # what `loc(...)` holds
