@@ -148,7 +148,7 @@ class Reader(AttributeReader):
             return tuple(self.items("[", self.bare))
         if word := self.match(WORD):
             return {"true": True, "false": False}.get(word[0], word[0])
-        return self.attribute()
+        return self.integer()
 
     def _parameter(self) -> Slot:
         name = self.take(_VALUE, "a parameter such as %arg0")
