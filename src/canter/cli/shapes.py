@@ -12,8 +12,10 @@ from canter.errors import ArgumentError, CanterError, InvalidValueError, ShapeEr
 
 
 def declared(function: Function) -> dict[str, Any]:
-    """What each input allows, by its name."""
-    return dict(zip(function.input_names, tree.leaves(list(function.input_infos.values()))))
+    """What each input allows, by its name. An input whose rank is open has its `TensorSpec` alone."""
+    infos = function.input_infos
+    trees = [infos.get(name, specs) for name, specs in function.input_signature.items()]
+    return dict(zip(function.input_names, tree.leaves(trees)))
 
 
 def assignments(items: Sequence[str], names: Collection[str], option: str) -> dict[str, str]:

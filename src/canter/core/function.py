@@ -32,6 +32,9 @@ class Function:
     A `derivative` takes the place of the one that the program's ops would give.
     """
 
+    derivative: ops.TangentRule | None = None
+    _attachments: Mapping[str, bytes] = {}
+
     def __init__(
         self,
         program: Program,
@@ -138,13 +141,16 @@ class Function:
     @property
     def input_names(self) -> list[str]:
         """A name for each leaf of the input signature: its own, or else its dotted path."""
-        specs = tree.leaves(list(self.input_signature.values()))
-        return [spec.name or path for spec, path in zip(specs, self._parameters.names)]
+        return [
+            spec.name or path
+            for name, specs in self.input_signature.items()
+            for spec, path in zip(tree.leaves(specs), tree.names(tree.structure(specs), name))
+        ]
 
     @property
     def output_names(self) -> list[str]:
         """A name for each leaf of the output signature: its own, its dotted path in a dict, or `output.0` and so on."""
-        return output_names(self._outputs)
+        return output_names(self.output_signature)
 
     def with_signature(self, inputs: Mapping[str, Any] | None = None, outputs: Any = None) -> Function:
         """The function with other names and layouts, given as trees of `TensorSpec` for some inputs or the outputs."""

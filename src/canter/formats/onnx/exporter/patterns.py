@@ -3,11 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from canter import dtypes, ops
 from canter.formats.onnx.exporter.nodes import FLOATS, node
-from canter.program import Op, OpKind, Value
+from canter.program import Op, OpKind, Trait, Value
+
+
+def _operand_orders(y: Value, kind: OpKind) -> list[tuple[Value, ...]]:
+    """If an op of this kind made the value: its operands, in each order that means the same."""
+    if not y.op or y.op.kind is not kind:
+        return []
+    return [y.op.operands, y.op.operands[::-1]] if Trait.COMMUTATIVE in kind.traits else [y.op.operands]
 
 
 class _View(NamedTuple):
@@ -17,10 +24,7 @@ class _View(NamedTuple):
     axes: tuple[int | None, ...]
 
     def operands(self, kind: OpKind) -> Iterator[tuple[_View, ...]]:
-        """If an elementwise op of this kind made the value: its operands, in each order that means the same."""
-        if (op := self.value.op) and op.kind is kind:
-            found = tuple(_view(x, self.axes) for x in op.operands)
-            yield from (found, found[::-1]) if kind in (ops.add, ops.multiply, ops.maximum) else (found,)
+        return (tuple(_view(x, self.axes) for x in order) for order in _operand_orders(self.value, kind))
 
     def reduces(self, kind: OpKind) -> tuple[Value, int] | None:
         """The operand and the axis, if this is a reduction along one axis that is broadcast back along it."""
@@ -79,9 +83,9 @@ def _softmax(op: Op) -> tuple[Value, int] | None:
     shifted = powers.op.operands[0].op
     if not shifted or shifted.kind is not ops.subtract:
         return None
-    x, peak = shifted.operands[0], _view(shifted.operands[1])
-    peak = next((a for a, b in peak.operands(ops.maximum) if b.number == float("-inf")), peak)
-    return (x, total[1]) if peak.reduces(ops.maximum) == (x, total[1]) else None
+    # Whatever is subtracted cancels, so long as it is the same all along the axis.
+    x, (peak, axes) = shifted.operands[0], _view(shifted.operands[1])
+    return None if any(axis == total[1] and size != 1 for axis, size in zip(axes, peak.shape)) else (x, total[1])
 
 
 def _averaged(mean: _View) -> Value | None:
@@ -96,44 +100,42 @@ def _averaged(mean: _View) -> Value | None:
     return None
 
 
+def _centred(y: Value | None) -> Value | None:
+    """`x`, if `y` is `x - mean(x)`."""
+    if not y or not y.op or y.op.kind is not ops.subtract:
+        return None
+    x, mean = y.op.operands
+    return x if _averaged(_view(mean)) is x else None
+
+
+def _squared(y: Value | None) -> Value | None:
+    """`x`, if `y` is `x * x`."""
+    if not y or not (op := y.op):
+        return None
+    is_product = op.kind is ops.multiply and op.operands[0] is op.operands[1]
+    is_power = op.kind is ops.power and ops.known_scalar(op.operands[1]) == 2
+    return op.operands[0] if is_product or is_power or op.kind is ops.square else None
+
+
 def _normalised(y: Value) -> Iterator[tuple[Value, float]]:
     """`x` and `epsilon`, if `y` is `(x - mean) / sqrt(variance + epsilon)`."""
     for kind, root in ((ops.divide, ops.sqrt), (ops.multiply, ops.rsqrt)):
-        for (centred, _), spread in _View(y, tuple(range(y.rank))).operands(kind):
-            if not centred.op or centred.op.kind is not ops.subtract or centred not in y.op.operands:  # type: ignore[union-attr]
-                continue
-            x, mean = centred.op.operands
-            for (inside,) in spread.operands(root):
+        for centred, spread in _operand_orders(y, kind):
+            for (inside,) in _view(spread).operands(root) if (x := _centred(centred)) else ():
                 for variance, epsilon in inside.operands(ops.add):
-                    if (
-                        epsilon.number is not None
-                        and _averaged(_view(mean)) is x
-                        and _is_square(_averaged(variance), centred)
-                    ):
+                    if x and epsilon.number is not None and _centred(_squared(_averaged(variance))) is x:
                         yield x, epsilon.number
-
-
-def _is_square(square: Value | None, x: Value) -> bool:
-    op = square and square.op
-    if not op or not op.operands or op.operands[0] is not x:
-        return False
-    return (
-        op.kind.name == "chlo.square"
-        or (op.kind is ops.multiply and op.operands[1] is x)
-        or (op.kind is ops.power and ops.known_scalar(op.operands[1]) == 2)
-    )
 
 
 def _with_features(y: Value, kind: OpKind) -> Iterator[tuple[Value, Value]]:
     """The operands, if `y` joins a value with one that varies along the last axis alone."""
-    if y.op and y.op.kind is kind:
-        for x, other in (y.op.operands, y.op.operands[::-1]):
-            vector, axes = _view(other)
-            if axes[-1:] == (y.rank - 1,) and vector.shape[-1] == vector.type.size == y.shape[-1]:
-                yield x, vector
+    for x, other in _operand_orders(y, kind):
+        vector, axes = _view(other)
+        if axes[-1:] == (y.rank - 1,) and vector.shape[-1] == vector.type.size == y.shape[-1]:
+            yield x, vector
 
 
-def _layer_norms(y: Value) -> Iterator[tuple]:
+def _layer_norms(y: Value) -> Iterator[tuple[Any, ...]]:
     for scaled, *bias in [*_with_features(y, ops.add), (y,)]:
         for plain, scale in _with_features(scaled, ops.multiply):
             yield from ((*found, scale, *bias) for found in _normalised(plain))
