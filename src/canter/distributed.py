@@ -27,9 +27,6 @@ def initialize(
     `local_device_ids` picks this process's GPUs. If a process dies, the others stop with an error within
     `heartbeat_timeout_seconds` and a few seconds more.
     """
-    host, _, port = str(coordinator_address).rpartition(":")
-    if not (host and port.isascii() and port.isdigit() and 0 < int(port) < 1 << 16):
-        raise InvalidValueError(f"the coordinator's address must be 'host:port', not {coordinator_address!r}")
     if not (type(process_id) is type(num_processes) is int and 0 <= process_id < num_processes):
         raise InvalidValueError(
             f"process_id must be from 0 to num_processes - 1, but is {process_id!r} of {num_processes!r}"

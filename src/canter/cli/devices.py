@@ -4,10 +4,6 @@ from __future__ import annotations
 
 import os
 
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
-
 from canter.errors import DeviceError
 
 _VECTOR_FEATURES = ("sse4.2", "avx", "avx2", "fma", "f16c", "avx512f", "avx512vnni", "avxvnni", "neon", "sve")
@@ -15,6 +11,10 @@ _VECTOR_FEATURES = ("sse4.2", "avx", "avx2", "fma", "f16c", "avx512f", "avx512vn
 
 def devices() -> None:
     """List the CPU with its features and threads, XLA's devices, and their memory."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
     from canter.core.device_array import runtime
     from canter.core.devices import KINDS
     from canter.core.devices import devices as of_kind

@@ -100,7 +100,7 @@ def _put(leaf: Any, place: Any) -> Array:
         return constrain(x, place) if isinstance(place, NamedSharding) else x
     if place is None and isinstance(x, DeviceArray):
         return x
-    return place_array(x, as_sharding(place or chosen_device() or CPU))
+    return place_array(x, as_sharding((chosen_device() or CPU) if place is None else place))
 
 
 def constrain(x: Array, sharding: NamedSharding) -> Array:
@@ -156,3 +156,9 @@ def _to_device(x: Array, device: Any, /, *, stream: Any = None) -> Array:
 
 
 Array.to_device = _to_device  # type: ignore[attr-defined]
+
+
+def adopt_dlpack(source: Any, device: Any = None, copy: bool | None = None) -> Array:
+    """An array on the device that holds another library's tensor, sharing its memory unless `copy`."""
+    x = source if isinstance(source, DeviceArray) else DeviceArray.adopt(runtime().from_dlpack(source))
+    return device_put(DeviceArray(runtime().move(x.buffer, x.form.sharding), x.form) if copy else x, device)

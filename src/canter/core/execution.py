@@ -35,6 +35,13 @@ class Code:
                 self._executable = backends.compile(self.program, self.fixed, self.donated)
         return self._executable
 
+    def restore(self, data: bytes) -> None:
+        """Use stored machine code in place of compiling, if it suits this CPU."""
+        from canter.backends import cpu
+
+        with self._lock:
+            self._executable = cpu.restore(self.program, self.fixed, data) or self._executable
+
     @functools.cached_property
     def xla(self) -> XlaCode:
         return XlaCode(self.program, self.donated)

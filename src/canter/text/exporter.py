@@ -24,7 +24,7 @@ from canter.program import (
     as_results,
     symbols_in,
 )
-from canter.text import annotations
+from canter.text import annotations, shardy
 from canter.text.arithmetic import INDEX, Arithmetic
 from canter.text.attributes import spell
 from canter.text.dynamic import DYNAMIC_FORMS, size_operand_rank
@@ -369,6 +369,7 @@ class _FunctionExporter(Arithmetic):
 
 
 _OWN_RULES = {
+    **shardy.WRITERS,
     "canter.check": _FunctionExporter._opaque,
     "canter.print": _FunctionExporter._opaque,
     "canter.check_size": _FunctionExporter._check_size,

@@ -30,7 +30,7 @@ from canter.program import (
     sizes,
     symbols_in,
 )
-from canter.text import annotations, dynamic
+from canter.text import annotations, dynamic, shardy
 from canter.text.attributes import spell
 from canter.text.custom_calls import check_custom_call
 from canter.text.declared import check_fits, conformed, with_outer_sizes, with_symbols
@@ -567,6 +567,7 @@ def _check_expansion(attributes: dict[str, Any]) -> None:
 
 
 _RULES: dict[str, Callable[[_FunctionImporter, Node], Sequence[Value]]] = {
+    **shardy.BUILDERS,
     **dict.fromkeys(dynamic.PLAIN_FORMS, _FunctionImporter._dynamic),
     **dict.fromkeys(["stablehlo.constant", "arith.constant", "chlo.constant"], _FunctionImporter._constant),
     **dict.fromkeys(["stablehlo.select", "stablehlo.clamp"], _FunctionImporter._with_scalars),

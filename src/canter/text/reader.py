@@ -8,7 +8,7 @@ from typing import Any
 
 from canter.errors import CanterError
 from canter.program import TensorType
-from canter.text import forms
+from canter.text import forms, shardy
 from canter.text.attributes import AttributeReader, spell
 from canter.text.fields import schema
 from canter.text.scanner import WORD, Source
@@ -316,6 +316,7 @@ class Reader(AttributeReader):
 
 
 _WITH_REGIONS = {
+    **shardy.FORMS,
     "builtin.module": Reader._module,
     "func.func": Reader._function,
     "stablehlo.while": Reader._while,

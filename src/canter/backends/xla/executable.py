@@ -18,6 +18,7 @@ from canter.ops.sharding import Device, Mesh, NamedSharding, PartitionSpec, Shar
 from canter.program import Program, TensorType
 
 _client = jax._src.lib.xla_client
+_mlir = jax._src.interpreters.mlir
 
 
 class Executable:
@@ -68,10 +69,10 @@ class Executable:
             options.executable_build_options.allow_spmd_sharding_propagation_to_output = [s is None for s in wanted]
         text = module_text(self._effects.program, self._devices, self.parameter_shardings, wanted, self._donated)
         try:
-            self._loaded = client.compile_and_load(
-                text, _client.DeviceList(tuple(handles)), options, self._effects.callbacks
-            )
-        except runtime.Failure as error:
+            with _mlir.make_ir_context():
+                module, devices = _mlir.ir.Module.parse(text), _client.DeviceList(tuple(handles))
+                self._loaded = client.compile_and_load(module, devices, options, self._effects.callbacks)
+        except (runtime.Failure, _mlir.ir.MLIRError) as error:
             raise _refusal(error) from None
         if count == 1 or not wanted:
             return [each or self._whole for each in wanted]

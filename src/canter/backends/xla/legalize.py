@@ -9,7 +9,7 @@ from canter.errors import UnsupportedError
 from canter.ops import collectives
 from canter.program import Block, Op, OpKind, Value, build
 
-_DIALECTS = ("stablehlo.", "chlo.", "sdy.")
+_DIALECTS = ("stablehlo.", "chlo.", "sdy.manual_computation", "sdy.sharding_constraint")
 _HANDLED_LATER = {ops.check_that, ops.print_values, ops.define_size, ops.size_tensor}
 # A custom call in a file could name any of XLA's internal routines, with buffers that do not fit it.
 _DECOMPOSED = {"stablehlo.composite", "stablehlo.custom_call", "stablehlo.if"}

@@ -9,7 +9,7 @@ import numpy as np
 
 from canter import dtypes, ops
 from canter.backends.xla.legalize import decomposition, legalize, needs_decomposing
-from canter.errors import ShapeError, UnsupportedError
+from canter.errors import CanterError, ShapeError, UnsupportedError
 from canter.program import Block, Op, OpKind, Program, Replay, TensorType, Value, build, located, match_symbols, sizes
 
 LONGEST_SHAPE_ARGUMENT = 16  # integers; a longer argument is data, and one compile for each value would never end
@@ -52,8 +52,8 @@ class _Refinement(Replay):
             if op.kind is ops.define_size and ops.known(operands[0]) is None:
                 hint = "Compute with a fixed size and a mask, or use the device 'cpu'."
                 raise UnsupportedError("XLA cannot run a program with a size that depends on data", hint=hint)
-            if op.kind is ops.check_size:
-                return self._check_size(op)
+            if op.kind in (ops.check_size, ops.check_that) and all(ops.known(x) is not None for x in operands):
+                return self._check_now(op, operands)
             if needs_decomposing(op, ops.sharding.manual_computation in self.around):
                 results = self.inline(decomposition(op), operands)
             elif op.kind is ops.case and (index := ops.known(operands[0])) is not None:
@@ -69,13 +69,14 @@ class _Refinement(Replay):
         self.values.update(zip(op.results, results))
         return results
 
-    def _check_size(self, op: Op) -> tuple[()]:
+    def _check_now(self, op: Op, operands: Sequence[Value]) -> tuple[()]:
         try:
-            ops.evaluate_op(op.kind, [], {name: self.attribute(item) for name, item in op.attributes.items()})
-        except ShapeError as error:
+            attributes = {name: self.attribute(item) for name, item in op.attributes.items()}
+            ops.evaluate_op(op.kind, [*map(ops.known, operands)], attributes)  # type: ignore[list-item]
+        except CanterError as error:
             if ops.case not in self.around and ops.while_ not in self.around:
                 raise
-            ops.check(ops.constant(False), error.message, error=ShapeError)
+            _fail(error, ())
         return ()
 
     def _branch(self, branch: Block) -> Block:
@@ -86,7 +87,7 @@ class _Refinement(Replay):
             return build(functools.partial(_fail, error, self.attribute(branch.result_types)))
 
 
-def _fail(error: ShapeError, types: Sequence[TensorType]) -> list[Value]:
+def _fail(error: CanterError, types: Sequence[TensorType]) -> list[Value]:
     with located(error.location):  # type: ignore[arg-type]
-        ops.check(ops.constant(False), error.message, error=ShapeError)
+        ops.check(ops.constant(False), error.message, error=type(error))
     return [ops.full(type.shape, 0, type.dtype) for type in types]

@@ -20,6 +20,7 @@ import jax  # noqa: E402
 Buffer = Any
 Failure = jax.errors.JaxRuntimeError
 
+LONGEST_REPORT = 500  # characters; XLA may append a whole program
 _PLATFORMS = {"xla:cpu": "cpu", "gpu": "gpu"}
 _LACKING = {"string", "int1", "uint1", "float6_e2m3fn", "float6_e3m2fn"}
 
@@ -130,7 +131,7 @@ def from_dlpack(source: Any) -> Buffer:
 
 def explained(error: Exception) -> CanterError:
     """A failure that XLA reports, as one of canter's errors."""
-    text = printable(str(error).partition("\n")[0])
+    text = printable(" ".join(str(error).split())[:LONGEST_REPORT])
     if "RESOURCE_EXHAUSTED" in text:
         return OutOfMemoryError(f"the device is out of memory: {text}", hint="Use smaller arrays, or shard them.")
     if jax.distributed.is_initialized() and any(word in text.lower() for word in ("gloo", "nccl", "unavailable")):

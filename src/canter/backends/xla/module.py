@@ -1,0 +1,54 @@
+"""The text that XLA is given: a static program, with the layouts and donations of one call."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from canter import text
+from canter.backends.xla.status import host_call
+from canter.ops.sharding import Device, NamedSharding, Sharding
+from canter.program import Op, Program, Value
+from canter.text import shardy
+
+_FIRST_DEVICE = "<mesh<[], device_ids=[0]>, []>"
+
+
+def module_text(
+    program: Program,
+    devices: Sequence[Device],
+    inputs: Sequence[Sharding],
+    outputs: Sequence[Sharding | None],
+    donated: Collection[int],
+) -> str:
+    def layouts(values: Sequence[Value], shardings: Sequence[Sharding | None]) -> list[dict[str, Any]]:
+        return [
+            {"sdy.sharding": shardy.attribute(each, x.rank)} if isinstance(each, NamedSharding) else {}
+            for x, each in zip(values, shardings)
+        ]
+
+    parameters = layouts(program.parameters, inputs)
+    for position in donated:
+        parameters[position]["jax.buffer_donor"] = True
+    main = text.Func(program, parameter_attributes=parameters, result_attributes=layouts(program.results, outputs))
+    counts = {"mhlo.num_partitions": text.Number(len(devices), "i32"), "mhlo.num_replicas": text.Number(1, "i32")}
+    module = text.Module({"main": main}, attributes=counts)
+    return text.print_module(module, portable=True, spellings={host_call: lambda op: _callback(op, devices[0])})
+
+
+def _callback(op: Op, device: Device) -> text.Spelling:
+    """A call of the handler through which jaxlib runs Python functions."""
+
+    def row_major(values: Sequence[Value]) -> tuple[text.Raw, ...]:
+        orders = [[*reversed(range(x.rank))] for x in values]
+        return tuple(text.Raw(f"dense<{order or ''}> : tensor<{len(order)}xindex>") for order in orders)
+
+    attributes = {
+        "call_target_name": f"xla_ffi_python_{device.kind.removeprefix('xla:')}_callback",
+        "has_side_effect": True,
+        "mhlo.backend_config": text.Dictionary([("index", text.Number(op["index"], "ui64"))]),
+        "operand_layouts": row_major(op.operands),
+        "result_layouts": row_major(op.results),
+    }
+    pinned = {"sdy.sharding": shardy.per_value([_FIRST_DEVICE])} if op["pinned"] else {}
+    return text.Spelling("stablehlo.custom_call", attributes | pinned)

@@ -1,0 +1,265 @@
+"""Programs on one of XLA's devices. CANTER_TEST_DEVICE=gpu runs the same tests on a GPU."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import canter as ct
+import canter.numpy as cnp
+from canter import lax, ops
+from canter.core import staged
+
+jax = pytest.importorskip("jax")
+
+KIND = os.environ.get("CANTER_TEST_DEVICE", "xla:cpu")
+ROWS = ct.InputInfo(((1, 2, 8), 3), ct.float32)
+
+
+@pytest.fixture
+def device():
+    return ct.devices(KIND)[0]
+
+
+@pytest.fixture
+def compiles(monkeypatch):
+    """The parameter types of each program that XLA is given."""
+    from canter.backends.xla import executable
+
+    seen, refine = [], executable.refine
+    monkeypatch.setattr(executable, "refine", lambda p, types, values: seen.append(types) or refine(p, types, values))
+    return seen
+
+
+def ramp(*shape, dtype=np.float32):
+    return np.arange(np.prod(shape), dtype=dtype).reshape(shape)
+
+
+@pytest.mark.parametrize(
+    "dtype", ["bool", "int4", "uint8", "int64", "bfloat16", "float8_e4m3fn", "float64", "complex128"]
+)
+def test_arrays_keep_their_type_there_and_back(device, dtype):
+    x = ramp(2, 3).astype(ct.dtypes.info(dtype).numpy).T
+    there = ct.device_put(x, device)
+    back = there.to_device("cpu")
+    assert (there.device, there.dtype, there.shape, back.device) == (device, x.dtype, (3, 2), ct.devices()[0])
+    assert np.asarray(back).tobytes() == x.tobytes()
+
+
+def test_an_array_does_not_follow_later_changes_to_its_source(device):
+    x = ramp(1024)
+    there = ct.device_put(x, device)
+    with ct.default_device(device):
+        result = ct.jit(lambda x: x)(x)
+    x[:] = 0
+    assert_array_equal([there, result], [ramp(1024)] * 2)
+
+
+def test_calls_follow_their_arrays_and_the_default_device(device):
+    f, x = ct.jit(lambda x, y: x + y), ramp(3)
+    g = ct.trace(lambda x: -x, [ROWS])
+    for _ in range(2):
+        assert f(x, x).device == g(ramp(1, 3)).device == ct.devices()[0]
+        assert f(ct.device_put(x, device), x).device == g(ct.device_put(ramp(1, 3), device)).device == device
+        with ct.default_device(KIND):
+            assert f(x, x).device == g(ramp(1, 3)).device == ct.device_put(x).device == device
+            assert_array_equal(f(*ct.device_put((x, x))), 2 * x)
+            with ct.default_device("cpu"):
+                assert f(x, x).device == ct.devices()[0]
+    assert f.compile_count == 1
+
+
+def test_eager_ops_and_gradients_stay_on_the_device(device):
+    x = ct.device_put(ramp(2, 2), device)
+    results = [x * 2, x.sum(axis=0), x[1], x.T @ x, ct.grad(lambda x: (x * x).sum())(x), ct.vmap(cnp.sum)(x)]
+    h = ramp(2, 2)
+    for result, expected in zip(results, [h * 2, h.sum(0), h[1], h.T @ h, 2 * h, h.sum(1)]):
+        assert result.device == device
+        assert_array_equal(result, expected)
+    assert repr(x[1]) == f"Array([2., 3.], dtype=float32, device={device})"
+
+
+def test_64_bit_types_leave_jax_as_it_was_and_nan_survives_maximum(device):
+    before = jax.config.jax_enable_x64
+    f = ct.jit(lambda n, x: (n + 1, x + 1e-12, cnp.maximum(x, 0), cnp.maximum(0, x)))
+    n, x, *maxima = f(*ct.device_put((np.int64(2**40), np.array([1, np.nan])), device))
+    assert (n.item(), x.tolist()[0]) == (2**40 + 1, 1 + 1e-12)
+    assert_array_equal(maxima, [[1, np.nan]] * 2)
+    assert jax.config.jax_enable_x64 == before
+
+
+def test_weak_types_pass_through(device):
+    doubled = ct.jit(lambda x: x * 2)
+    for _ in range(2):
+        assert doubled(ct.device_put(1.5, device)).weak
+        assert not doubled(ct.device_put(np.float32(1.5), device)).weak
+
+
+def test_opt_compiles_ahead_and_each_other_shape_once(device, compiles):
+    f = ct.compile(lambda w, x: x @ w / x.shape[0], [ramp(3, 2), ROWS], device=device)
+    assert len(compiles) == 1
+    for rows in (2, 4, 2, 4):
+        assert_allclose(f(ramp(rows, 3)), ramp(rows, 3) @ ramp(3, 2) / rows)
+    assert_array_equal(f.with_weights({"w": -ramp(3, 2)})(ramp(2, 3)), ramp(2, 3) @ ramp(3, 2) / -2)
+    assert [types[1].shape for types in compiles] == [(2, 3), (4, 3)]
+    with pytest.raises(ct.ShapeError, match=r"size 9 in dimension 0, outside its range 1\.\.8"):
+        f(ramp(9, 3))
+
+
+def test_weights_are_copied_to_the_device_once(device, monkeypatch):
+    from canter.backends.xla import runtime
+
+    uploads, upload = [], runtime.upload
+    monkeypatch.setattr(runtime, "upload", lambda x, sharding: uploads.append(x.shape) or upload(x, sharding))
+    f = ct.compile(lambda w, b, x: x @ w + b, [ramp(3, 4), ramp(4), ROWS], device=device)
+    x = ct.device_put(ramp(2, 3), device)
+    f(x), f(x), f.with_weights({"b": -ramp(4)})(x)
+    assert uploads == [(3, 4), (4,), (2, 3), (4,)]
+
+
+def test_a_size_may_come_from_an_integer_argument(device):
+    f = ct.compile(lambda n: cnp.arange(n), [ct.DimensionInputInfo((1, 2, 8))], device=device)
+    assert [f(n).tolist() for n in (2, 3, 2)] == [[0, 1], [0, 1, 2], [0, 1]]
+    with pytest.raises(ct.ShapeError, match="is 9, outside its range"):
+        f(9)
+
+
+def test_sizes_that_must_agree_are_checked(device):
+    f = ct.compile(lambda x: x.reshape(-1, 2), [ROWS], device=device)
+    with pytest.raises(ct.ShapeError):
+        f(ramp(3, 3))
+
+
+def checked(x, limit):
+    def body(value):
+        ops.check(value < limit, "too big: ", value, error=ct.OutOfRangeError)
+        return value
+
+    return staged(body, x)
+
+
+@pytest.mark.parametrize(
+    ("function", "good", "result", "bad", "shown"),
+    [
+        (lambda x: checked(checked(x, 5) * 2, 3), 1, 2, 7.5, "7.5"),  # the first failure is the one reported
+        (lambda x: lax.cond(x > 0, lambda: checked(x, 5), lambda: checked(-x, 2)), 4, 4, -3, "3.0"),
+        (lambda x: lax.while_loop(lambda y: y != 4, lambda y: checked(y + 1, 9), x), 0, 4, 0.5, "9.5"),  # else endless
+        (lambda x: lax.while_loop(lambda y: checked(y, 9) != 4, lambda y: y + 1, x), 0, 4, 5, "9.0"),
+    ],
+)
+def test_run_time_checks_raise_as_on_the_cpu(device, function, good, result, bad, shown):
+    f = ct.jit(function)
+    with ct.default_device(device):
+        with pytest.raises(ct.OutOfRangeError, match=rf"too big: {shown}\n  at test_one_device"):
+            f(np.float32(bad))
+        assert f(np.float32(good)) == result
+
+
+def test_prints_come_in_order(device, capsys):
+    def count(x):
+        ct.debug.print("start {}", x)
+        total = lax.fori_loop(0, 2, lambda i, y: (ct.debug.print("turn {}", i), y + i)[1], x)
+        ct.debug.print("end")
+        return total
+
+    ct.jit(count)(ct.device_put(np.array([2**40, 1]), device))
+    assert capsys.readouterr().out.split("\n") == [f"start {np.array([2**40, 1])}", "turn 0", "turn 1", "end", ""]
+
+
+def test_a_scatter_window_that_overhangs_loses_only_its_overhang(device):
+    def scatter(x, starts, updates):
+        adds = ops.combiner(ops.add, x.dtype)
+        dims = {"update_window_dims": [1], "scatter_dims_to_operand_dims": [0], "index_vector_dim": 1}
+        return ops.scatter(x, starts, updates, update_computation=adds, **dims)[0]
+
+    arrays = np.zeros(4, np.float32), np.array([-1, 3, 127, -128], np.int8), ramp(4, 2) + 1
+    assert_array_equal(staged(scatter, *ct.device_put(arrays, device)), [2, 0, 0, 3])
+
+
+def test_donation_reuses_the_buffer_but_spares_other_arrays(device):
+    f = ct.jit(lambda x, y: x + y, donate_argnums=0)
+    one = ct.device_put(np.ones(4, np.float32), device)
+    x = f(ct.device_put(ramp(4), device), one)
+    for _ in range(2):
+        place, before = x.buffer.unsafe_buffer_pointer(), x
+        x = f(x, one)
+        assert before.is_deleted() and x.buffer.unsafe_buffer_pointer() == place
+    with pytest.raises(ct.InvalidValueError, match="donated"):
+        f(before, one)
+    shard = x.addressable_shards[0].data
+    assert_array_equal(f(x, x), 2 * (ramp(4) + 3))
+    assert_array_equal(shard, ramp(4) + 3)
+
+
+def test_dlpack_shares_the_device_memory(device):
+    from canter.core.devices import adopt_dlpack
+
+    x = ct.jit(lambda x: x + 1)(ct.device_put(ramp(64, dtype=np.int64), device))
+    with jax.enable_x64(True):
+        theirs = jax.dlpack.from_dlpack(x)
+    again = adopt_dlpack(theirs) if KIND == "xla:cpu" else ct.from_dlpack(theirs)
+    assert again.buffer.unsafe_buffer_pointer() == x.buffer.unsafe_buffer_pointer()
+    assert (again.device, again.dtype, again.tolist()) == (device, np.int64, [*range(1, 65)])
+
+
+def data_sized(x):
+    return staged(lambda v: ops.iota(shape=(ops.as_size(ops.cast(v, ct.int32)),), dtype=ct.int32, iota_dimension=0), x)
+
+
+def foreign(x):
+    return staged(lambda v: ops.custom_call(v, call_target_name="mystery", result_types=[v.type])[0], x)
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (data_sized, "size that depends on data"),
+        (foreign, "mystery"),
+        (lambda x: x.astype(ct.float6_e2m3fn), "no type float6_e2m3fn"),
+    ],
+)
+def test_what_xla_cannot_run_is_refused_by_name(device, function, message):
+    with pytest.raises(ct.UnsupportedError, match=rf"(?s){message}.*test_one_device"):
+        ct.jit(function)(ct.device_put(np.float32(2), device))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: ct.devices("tpu"), "The kinds are: cpu, xla:cpu, gpu"),
+        (lambda: ct.device_put(1, f"{KIND}:99"), f"Those of that kind are: {KIND}:0"),
+        (lambda: ct.device_put(1, 0), "canter.devices"),
+        (lambda: ct.device_put([1, 2], ["cpu"]), "does not fit"),
+        (lambda: ct.make_mesh((999,), ("x",)), "xla_force_host_platform_device_count=999"),
+        (lambda: ct.compile(cnp.sum, [ROWS], device="cpu")(ct.device_put(ramp(1, 3), KIND)), "device_put"),
+    ],
+)
+def test_misuse_says_what_to_do(call, message):
+    with pytest.raises(ct.CanterError, match=message):
+        call()
+
+
+@pytest.mark.skipif(KIND == "gpu", reason="needs a machine whose GPUs are hidden")
+def test_an_absent_gpu_says_what_to_install():
+    with pytest.raises(ct.DeviceError, match=r"canter\[cuda\]"):
+        ct.devices("gpu")
+
+
+def test_a_missing_extra_says_what_to_install():
+    script = "import sys; sys.modules['jax'] = None; import canter; canter.devices('xla:cpu')"
+    assert (
+        "pip install 'canter[xla]'"
+        in subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
+    )
+
+
+def test_the_command_lists_devices(device):
+    from typer.testing import CliRunner
+
+    from canter.cli import app
+
+    output = CliRunner().invoke(app, ["devices"]).output
+    assert "thread" in output and "GiB" in output and str(device) in output
