@@ -99,7 +99,7 @@ def export(folder, module, example, axes, **keywords):
         def forward(self, x):
             return self.inner(x, **keywords)[0]
 
-    shapes = ({axis: torch.export.Dim.DYNAMIC for axis in axes},)
+    shapes = (dict.fromkeys(axes, torch.export.Dim.DYNAMIC),)
     path = folder / "model.onnx"
     torch.onnx.export(First().eval(), (torch.from_numpy(example),), path, input_names=["x"], dynamic_shapes=shapes)
     return path
@@ -127,7 +127,11 @@ def test_minilm_weight_gradients_match_pytorch():
     import torch
 
     f = ct.load(download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
-    module, feed, target = pretrained("AutoModel", "sentence-transformers/all-MiniLM-L6-v2"), tokens(2, 9), normal(2, 9, 384)
+    module, feed, target = (
+        pretrained("AutoModel", "sentence-transformers/all-MiniLM-L6-v2"),
+        tokens(2, 9),
+        normal(2, 9, 384),
+    )
     (module(**{name: torch.from_numpy(x) for name, x in feed.items()})[0] * torch.from_numpy(target)).sum().backward()
     gradients = ct.jit(ct.grad(lambda w: (f.with_weights(w)(**feed)["last_hidden_state"] * target).sum()))(f.weights)
     # The exporter transposed and renamed the matrices, so they are matched by their elements.

@@ -18,7 +18,9 @@ FUNCTION = '<domain: "local", opset_import: ["": 21, "local": 1]>'
 @pytest.mark.parametrize("raw", [True, False])
 @pytest.mark.parametrize("info", [row for row in ct.dtypes.TABLE if row.onnx], ids=lambda row: row.name)
 def test_every_data_type(info, raw):
-    array = np.array(["a", "", "é"], object) if info.name == "string" else np.array([1, -2, 4, -1, 2]).astype(info.numpy)
+    array = (
+        np.array(["a", "", "é"], object) if info.name == "string" else np.array([1, -2, 4, -1, 2]).astype(info.numpy)
+    )
     if info.name == "float8_e8m0fnu":
         array = np.array([1, 2, 0.25]).astype(info.numpy)
     model = parse("() => (y) { y = Identity(w) }")
@@ -92,7 +94,9 @@ def test_external_data_beyond_two_gigabytes(tmp_path):
 def test_bad_external_data(tmp_path, key, value, message):
     (folder := tmp_path / "inner").mkdir()
     model = onnx.load(path := save_external(folder), load_external_data=False)
-    next(entry for entry in model.graph.initializer[0].external_data if entry.key == key).value = value.format(folder=folder)
+    next(entry for entry in model.graph.initializer[0].external_data if entry.key == key).value = value.format(
+        folder=folder
+    )
     path.write_bytes(model.SerializeToString())
     with pytest.raises(ct.CanterError, match=f"tensor 'w'.*{message}"):
         ct.load(path)

@@ -106,7 +106,7 @@ CASES = [
     case("Resize", r(1, 1, 5, 7), fixed([1, 1, 0.6, 2.5], f32), opset=10),
     case("Resize", r(1, 1, 3, 600), None, fixed([1, 1, 3, 1 / 300], f32), mode="linear"),
     case("Resize", r(1, 2, 3, 4), None, fixed([1, 1, 3, 2], f32)),
-    case("Resize", r(1, 2, 3, 4), None, None, np.array([1, 2, 7, 3]), mode="cubic"),
+    case("Resize", r(1, 2, 3, 4), None, None, [1, 2, 7, 3], mode="cubic"),
     case("GridSample", r(2, 2, 4, 5), r(2, 3, 3, 2) * 2, padding_mode="reflection"),
     case("RoiAlign", r(2, 2, 9, 8), regions, np.array([1, 0, 1]), output_height=2, output_width=3),
     case("MaxRoiPool", r(2, 2, 9, 8), np.c_[f32([1, 0, 1]), regions], pooled_shape=[2, 3]),
@@ -146,7 +146,17 @@ CASES = [
     case(MS + "SkipSimplifiedLayerNormalization", r(2, 3, 4), r(1, 3, 4), w(4), w(4), epsilon=1e-3),
     case("SimplifiedLayerNormalization", r(2, 3, 4), w(4), axis=-1, epsilon=1e-3),
     *[
-        case(MS + "MatMulNBits", r(2, 3, 40), fixed(n(u8, 5, 3, 2 * bits)), w(15), *z, K=40, N=5, bits=bits, block_size=16)
+        case(
+            MS + "MatMulNBits",
+            r(2, 3, 40),
+            fixed(n(u8, 5, 3, 2 * bits)),
+            w(15),
+            *z,
+            K=40,
+            N=5,
+            bits=bits,
+            block_size=16,
+        )
         for bits, z in [(4, []), (4, [fixed(n(u8, 10))]), (4, [w(15), None, w(5)]), (8, [fixed(n(u8, 15))]), (2, [])]
     ],
 ]

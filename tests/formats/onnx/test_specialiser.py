@@ -8,7 +8,9 @@ from onnx_text import assert_same, load, parse
 import canter as ct
 
 x = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
-BY_AXES = parse("(float[a, b, c] x, int64[1] axes) => (y) { s = ReduceSum<keepdims = 0>(x, axes) y = Mul(s, w) }", w=x[0, 0, 2])
+BY_AXES = parse(
+    "(float[a, b, c] x, int64[1] axes) => (y) { s = ReduceSum<keepdims = 0>(x, axes) y = Mul(s, w) }", w=x[0, 0, 2]
+)
 
 
 def test_outputs_keep_their_order_and_initializers_their_roles():

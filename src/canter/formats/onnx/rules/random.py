@@ -50,6 +50,12 @@ def random_normal(
     return ops.cast(ops.sqrt(-2 * ops.log(radius)) * ops.cosine(2 * math.pi * turn) * scale + mean, type)
 
 
+@rule("Bernoulli")
+def bernoulli(chance: Value, *, dtype: int = 0, seed: float | None = None) -> Value:
+    """The body that ONNX gives this op draws ones with the opposite chance to the one that its text states."""
+    return ops.cast(_uniform_pair(chance.shape, seed)[0] < ops.cast(chance, float32), _target(chance, (), dtype)[1])
+
+
 @rule("Multinomial")
 def multinomial(logits: Value, *, dtype: int = 6, sample_size: int = 1, seed: float | None = None) -> Value:
     shape = (logits.shape[0], sample_size, logits.shape[1])
