@@ -18,7 +18,7 @@ FAMILIES = {
     "Reductions, windows and sorting": ["reductions", "windows", "selection", "sorting"],
     "Products and linear algebra": ["contraction", "convolution", "triangular", "fourier"],
     "Random numbers": ["random_bits"],
-    "Control flow, tuples and calls": ["control", "structure", "custom"],
+    "Control flow, tuples and calls": ["control", "loops", "structure", "custom"],
     "Compositions of other ops": ["derived"],
     "Quantization": ["quantization"],
     "Several processes": ["collectives", "transfers"],
