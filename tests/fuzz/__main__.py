@@ -7,8 +7,7 @@ import os
 import sys
 import traceback
 
-from fuzz.checking import check
-from fuzz.engines import ENGINES
+from fuzz.checking import CHECKS, check
 
 
 def work(engine, seed, end, failures):
@@ -25,7 +24,7 @@ def work(engine, seed, end, failures):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--engine", choices=ENGINES, default="native", help="what to compare with the evaluator")
+    parser.add_argument("--engine", choices=CHECKS, default="native", help="what to compare with the evaluator")
     parser.add_argument("--start", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=100)
     options = parser.parse_args()

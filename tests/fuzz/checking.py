@@ -1,10 +1,13 @@
 """Comparing an engine with the evaluator on one random program, and shrinking a failure."""
 
+import functools
+
 import numpy as np
 from programs import wide
 
 from canter import ops
 from canter.program import Block
+from fuzz import derivatives
 from fuzz.engines import ENGINES
 from fuzz.steps import generate
 
@@ -49,18 +52,22 @@ def listing(block, names=None, indent=""):
     return "\n".join([*lines, f"{indent}return {spell(block.results)}"])
 
 
+CHECKS = {name: (functools.partial(_compare, engine), allowed) for name, (engine, allowed) in ENGINES.items()}
+CHECKS["grad"] = derivatives.compare_derivatives, derivatives.DTYPES
+
+
 def check(name, seed):
     """Raise if the engine disagrees with the evaluator, with a note that shows the smallest part that does."""
-    engine, allowed = ENGINES[name]
+    compare, allowed = CHECKS[name]
     case = generate(seed, allowed)
     computed = {result for op in case.program.ops for result in op.results}
     try:
-        _compare(engine, case, case.program.results)
+        compare(case, case.program.results)
     except Exception as error:
         failure, results = error, case.program.results
         for value in filter(computed.__contains__, case.errors):
             try:
-                _compare(engine, case, [value])
+                compare(case, [value])
             except Exception as smaller:
                 failure, results = smaller, (value,)
                 break

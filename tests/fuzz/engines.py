@@ -53,6 +53,37 @@ def xla(program):
     return as_function(program, device=ct.devices("xla:cpu")[0])
 
 
+def evaluated_trace(function, *arguments):
+    """Trace a function of trees of arrays, and run it on the evaluator."""
+    infos = ct.tree.map(lambda x: ct.InputInfo(x.shape, x.dtype), list(arguments))
+    return [np.asarray(x) for x in ct.tree.leaves(ct.trace(function, infos).evaluate(*arguments))]
+
+
+def batched(program):
+    """Some arguments are the second row of a batch, along any axis."""
+
+    def run(*arguments):
+        numbers = np.random.default_rng(len(program.ops))
+        axes = [int(numbers.integers(x.ndim + 1)) if numbers.random() < 0.6 else None for x in arguments]
+        axes[0] = 0 if axes.count(None) == len(axes) else axes[0]
+        stacks = [x if axis is None else np.stack([np.zeros_like(x), x], axis) for x, axis in zip(arguments, axes)]
+        results = evaluated_trace(lambda xs: ct.vmap(as_function(program), tuple(axes))(*xs), stacks)
+        return [x[1] for x in results]
+
+    return run
+
+
+def onnx_runtime(program):
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = 4, 1
+    with tempfile.TemporaryDirectory() as folder:
+        ct.save(as_function(program), path := Path(folder, "case.onnx"))
+        session = onnxruntime.InferenceSession(path, options)
+    return lambda *arguments: session.run(None, {x.name: arguments[int(x.name[1:])] for x in session.get_inputs()})
+
+
 def _reloaded(suffix):
     def engine(program):
         with tempfile.TemporaryDirectory() as folder:
@@ -67,11 +98,16 @@ def _without(*names):
     return [dtype for dtype in ALL_DTYPES if not dtypes.name(dtype).startswith(names) and dtypes.info(dtype).bits > 1]
 
 
+_PLAIN = [dtype for dtype in ALL_DTYPES if dtype.isbuiltin == 1 and dtype.kind != "c"]
+
 # Each engine, and the dtypes that it has.
 ENGINES = {
     "native": (native, ALL_DTYPES),
     "decomposed": (decomposed, ALL_DTYPES),
     "xla": (xla, _without("float6", "float4", "int2", "uint2", "int4", "uint4", "float8_e8m0")),
+    "vmap": (batched, ALL_DTYPES),
+    "onnx": (_reloaded(".onnx"), _PLAIN),
+    "onnxruntime": (onnx_runtime, _PLAIN),
     "mlir": (_reloaded(".mlir"), _without()),
     "onnx": (onnx_runtime, [dtype for dtype in _without("float6", "float4", "float8_e8m0") if dtypes.info(dtype).onnx]),
     "canter": (_reloaded(".canter"), ALL_DTYPES),

@@ -61,7 +61,7 @@ class Generator(random.Random):
         return self.sample(list(items), len(items))
 
     def dtype(self, kinds=dtypes.NUMBER | dtypes.BOOL):
-        options = COMMON_DTYPES if self.chance(0.75) else self.allowed
+        options = [dtype for dtype in COMMON_DTYPES if dtype in self.allowed] if self.chance(0.75) else self.allowed
         return self.choice([dtype for dtype in options if dtypes.is_a(dtype, kinds)])
 
     def size(self):
