@@ -201,5 +201,5 @@ def test_threads_share_traces_and_get_their_own_results():
 
 
 def test_the_cpu_path_never_imports_jax():
-    script = "import canter as ct, sys; y = ct.jit(lambda x: x + 1)(ct.device_put(1.0)); print(y.device, 'jax' in sys.modules)"
+    script = "import canter as ct, sys; print(ct.jit(abs)(ct.device_put(1.0)).device, 'jax' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["cpu", "False"]

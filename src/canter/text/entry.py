@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from canter.errors import ArgumentError, FormatError
 from canter.program import Program
+from canter.text import shardy
 from canter.text.exporter import ModuleExporter, Spellings
 from canter.text.importer import ModuleImporter
 from canter.text.linker import Linker
@@ -45,7 +46,8 @@ def parse_function(text: str, file: str = "<text>", name: str | None = None) -> 
         importer = _importer(text, file, 1, fold=True)
         functions = importer.linker.functions
         public = [each for each, node in functions.items() if node.extras.get("sym_visibility", "public") == "public"]
-        return importer.function(choose(list(functions), name, public))
+        found = importer.function(choose(list(functions), name, public))
+        return shardy.with_declared_shardings(found, importer.linker.declarations)
 
     return _apart(read)
 

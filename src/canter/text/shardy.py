@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -9,8 +10,9 @@ from canter.errors import FormatError, UnsupportedError
 from canter.ops import sharding
 from canter.ops.constraints import require
 from canter.ops.sharding import Mesh, NamedSharding, PartitionSpec
-from canter.program import Block, Op, TensorType, Value, build, inline
+from canter.program import Op, TensorType, Value, build, inline
 from canter.text import forms
+from canter.text.module import Func
 from canter.text.scanner import Scanner, Source, quote
 from canter.text.syntax import FunctionType, Node, Raw, Slot
 
@@ -145,13 +147,9 @@ def _tensors(importer: _FunctionImporter, node: Node, count: int) -> list[Value]
     return operands
 
 
-def with_declared_shardings(
-    program: Block,
-    inputs: Sequence[Mapping[str, Any]],
-    outputs: Sequence[Mapping[str, Any]],
-    declarations: Sequence[Node],
-) -> Block:
-    """The program with a constraint for each `sdy.sharding` among its parameters' and results' attributes."""
+def with_declared_shardings(function: Func, declarations: Sequence[Node]) -> Func:
+    """The function with a constraint for each `sdy.sharding` among its parameters' and results' attributes."""
+    program, inputs, outputs = function.program, function.parameter_attributes, function.result_attributes
 
     def constrained(values: Sequence[Value], attributes: Sequence[Mapping[str, Any]]) -> list[Value]:
         found = list(values)
@@ -162,8 +160,9 @@ def with_declared_shardings(
         return found
 
     if not any("sdy.sharding" in each for each in (*inputs, *outputs)):
-        return program
-    return build(lambda *xs: constrained(inline(program, constrained(xs, inputs)), outputs), program.parameter_types)
+        return function
+    laid_out = build(lambda *xs: constrained(inline(program, constrained(xs, inputs)), outputs), program.parameter_types)
+    return dataclasses.replace(function, program=laid_out)
 
 
 FORMS: dict[str, Callable[..., Any]] = {"sdy.manual_computation": _read_manual}
