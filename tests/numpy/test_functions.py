@@ -117,10 +117,10 @@ def chosen(case, n, seed=0):
     return {name: inputs(n, seed)[name] for name in case.inputs}
 
 
-def described(names):
+def described(arrays):
     """The inputs with `n` symbolic, and as little known about it as `jit` knows."""
     n = ct.NamedDimension("n", 2, 4, None)
-    return {name: ct.InputInfo([n if size == 4 else size for size in (x := inputs(4)[name]).shape], x.dtype) for name in names}
+    return {name: ct.InputInfo([n if size == 4 else size for size in x.shape], x.dtype) for name, x in arrays.items()}
 
 
 @each_case

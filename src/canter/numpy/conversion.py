@@ -134,6 +134,8 @@ def _from_sequence(sequence: Any, dtype: DType | None) -> Array:
     found: dict[Any, Any] = {}
     items, leaves = _survey(sequence, found), found.values()
     common = dtypes.promote(*map(type_of, leaves))[0] if found else dtypes.default(float)
+    if dtypes.is_a(common, dtypes.STRING):
+        raise ArgumentError("expected arrays or numbers in the sequence, not text", location=caller())
     dtype = common if dtype is None else dtype
     if any(isinstance(leaf, Tracer | Dimension) for leaf in leaves):
         return stacked(items)

@@ -131,6 +131,14 @@ def arange(
     return placed(private_copy(result._data) if is_plain(result) else result, device)
 
 
+def _ends(dtype: Any, *given: ArrayLike) -> tuple[DType, list[Array]]:
+    """The result's type, and the ends of a range broadcast together in a type wide enough to compute it."""
+    own, weak = dtypes.promote(*[type_of(operand(x)) for x in (*given, 0.0)])
+    dtype = own if dtype is None else dtypes.canonical(dtype)
+    work = dtypes.promote((ops.working_dtype(own), weak), (ops.working_dtype(dtype), False))[0]
+    return dtype, broadcast_arrays(*[asarray(x, work) for x in given])
+
+
 def linspace(
     start: ArrayLike,
     stop: ArrayLike,
@@ -143,15 +151,11 @@ def linspace(
     device: Any = None,
 ) -> Any:
     """`num` evenly spaced numbers from `start` to `stop`, and with `retstep` their spacing too."""
-    first, last = broadcast_arrays(*promote(start, stop, 0.0, inexact=True)[:2])
-    dtype = first.dtype if dtype is None else dtypes.canonical(dtype)
-    work = ops.working_dtype(dtype if dtypes.is_a(dtype, dtypes.INEXACT) else first.dtype)
-    work = dtypes.promote((work, False), (ops.working_dtype(first.dtype), first.weak))[0]
-    first, last = (broadcast_to(asarray(x, work), first.sizes) for x in (start, stop))
+    dtype, (first, last) = _ends(dtype, start, stop)
     gaps = (count := as_size(num)) - bool(endpoint)
     step = (last - first) / sizes.maximum(gaps, 1)
     index = positions((count, *[1] * first.ndim))
-    result = first + convert(index, work) * step
+    result = first + convert(index, first.dtype) * step
     if endpoint:
         result = either(equal(index, sizes.maximum(gaps, 1)), last, result)
     result = moveaxis(floor(result) if dtypes.is_a(dtype, INTEGER) else result, 0, one_axis(axis, result.ndim))
@@ -169,16 +173,15 @@ def logspace(
     axis: int = 0,
 ) -> Array:
     """`base` raised to evenly spaced powers."""
-    first, last, base = broadcast_arrays(*promote(start, stop, base, inexact=True))
-    work = dtypes.float64 if dtype is not None and dtypes.canonical(dtype) == dtypes.float64 else None
-    return asarray(moveaxis(power(base, linspace(first, last, num, endpoint, dtype=work)), 0, axis), dtype)
+    dtype, (first, last, base) = _ends(dtype, start, stop, base)
+    return asarray(moveaxis(power(base, linspace(first, last, num, endpoint)), 0, axis), dtype)
 
 
 def geomspace(
     start: ArrayLike, stop: ArrayLike, num: Any = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
 ) -> Array:
     """`num` numbers from `start` to `stop`, each a fixed multiple of the one before."""
-    first, last = broadcast_arrays(*promote(start, stop, inexact=True))
+    dtype, (first, last) = _ends(dtype, start, stop)
     turn = sign(first)
     result = turn * logspace(log10(first / turn), log10(last / turn), num, endpoint)
     index = positions_along(result, 0)

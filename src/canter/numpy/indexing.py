@@ -13,7 +13,7 @@ from canter.dtypes import INEXACT, UNSIGNED, DType
 from canter.errors import OutOfRangeError, ShapeError
 from canter.numpy.axes import common_shape, no_out, one_of, replaced, require
 from canter.numpy.conversion import ArrayLike, as_integers, asarray
-from canter.numpy.dispatch import PLAIN, run
+from canter.numpy.dispatch import PLAIN, check_all, run
 from canter.numpy.shapes import flat_or_axis
 from canter.numpy.subscripts import Selection, index_vectors, normalised, parse, sliced
 from canter.ops.constraints import size_at_most
@@ -96,6 +96,11 @@ def read(x: Array, index: Any, mode: Any = None, fill_value: ArrayLike = None, w
 _BASIC = {int, slice, type(None), type(...)}
 
 
+def is_basic(index: Any) -> bool:
+    """Whether an index has only integers, slices, `None` and `...`."""
+    return _BASIC.issuperset(map(type, index)) if type(index) is tuple else type(index) in _BASIC
+
+
 def getitem(x: Array, index: Any) -> Array:
     """`x[index]`, with all of NumPy's kinds of index. Indices out of range are clamped."""
     if type(x) in PLAIN and not is_tracing():
@@ -106,7 +111,7 @@ def getitem(x: Array, index: Any) -> Array:
                 return type(x)(data[picks])
             index, is_simple = picks, picks.dtype.kind == "i"
         else:
-            is_simple = _BASIC.issuperset(map(type, index)) if type(index) is tuple else type(index) in _BASIC
+            is_simple = is_basic(index)
         try:
             if is_simple:
                 return type(x)(np.asarray(data[index], data.dtype))
@@ -127,12 +132,16 @@ def take(
 ) -> Array:
     """The elements at these indices along an axis, or of the flattened array.
 
-    An index out of range gives `fill_value` (NaN for floats), unless `mode` is "clip" or "wrap".
+    An index out of range gives `fill_value` (NaN for floats), unless `mode` is "clip", "wrap" or "raise".
     """
     no_out(out)
     (x, axis), index = flat_or_axis(a, axis), as_integers(indices, "indices")
-    if mode == "wrap":
-        index, mode = asarray(index, int if index.dtype.itemsize < 4 else None) % x.sizes[axis], "clip"
+    if mode in ("wrap", "raise"):
+        index, size = asarray(index, int if index.dtype.itemsize < 4 else None), x.sizes[axis]
+        if mode == "raise":
+            fits = (index >= -size) & (index < size)
+            check_all(fits, "an index is out of range for an axis of size ", size, error=OutOfRangeError)
+        index, mode = index % size, "clip"
     return read(x, (*[slice(None)] * axis, index), mode or "fill", fill_value, wrap_negative=mode != "clip")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,20 +11,39 @@ import numpy as np
 
 from canter import dtypes, ops
 from canter.core import Array
-from canter.dtypes import COMPLEX, FLOAT, INEXACT, DType
+from canter.dtypes import COMPLEX, FLOAT, INEXACT, INTEGER, DType
 from canter.errors import DTypeError
 from canter.numpy.arithmetic import holds, imag, real
 from canter.numpy.axes import require
 from canter.numpy.conversion import ArrayLike, asarray, promote
+from canter.numpy.dispatch import named
 from canter.numpy.ufuncs import Formula, Ufunc, common, floating, formula, logical, ufunc
 from canter.program import Value
 
 
-def _comparison(name: str, symbol: str, compare: Formula) -> Ufunc:
-    def typing(*types: tuple[DType, bool]) -> tuple[tuple[DType, ...], bool]:
-        return common(*types)[0], False
+_never = ufunc("never", None, lambda x: _everywhere(x, False))
+_limits = functools.cache(dtypes.limits)
 
-    return ufunc(name, f"`x {symbol} y`.", compare, typing, 2)
+
+def _beyond(number: int, x: ArrayLike) -> int:
+    """1 or -1 if the number is above or below all that an integer array can hold, and so would wrap. Otherwise 0."""
+    if not (isinstance(x, Array) and dtypes.is_a(dtype := x.dtype, INTEGER)):
+        return 0
+    low, high = _limits(dtype)
+    return (number > high) - (number < low)
+
+
+def _comparison(name: str, symbol: str, compare: Formula) -> Ufunc:
+    plain = ufunc(name, None, compare, lambda *types: (common(*types)[0], False), 2)
+
+    def comparison(x: ArrayLike, y: ArrayLike, /) -> Array:
+        if type(y) is int and (side := _beyond(y, x)):
+            return plain(_never(x), side)
+        if type(x) is int and (side := _beyond(x, y)):
+            return plain(side, _never(y))
+        return plain(x, y)
+
+    return named(comparison, name, f"`x {symbol} y`.")
 
 
 equal = _comparison("equal", "==", ops.equal)

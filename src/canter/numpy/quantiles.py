@@ -28,7 +28,6 @@ def _quantile(a: ArrayLike, q: ArrayLike, axis: Axes, method: str, keepdims: boo
     x = as_inexact(a)
     require(holds(x, dtypes.FLOAT), "complex numbers have no quantiles", DTypeError)
     dtype, axes, q = x.dtype, many_axes(axis, x.ndim), asarray(q, work := ops.working_dtype(x.dtype))
-    require(not is_plain(q) or ((q._data >= 0) & (q._data <= 1)).all(), "a quantile must lie within the whole range")
     kept = ops.free_axes(x.ndim, axes)
     shape = [1 if each in axes else size for each, size in enumerate(x.sizes) if keepdims or each in kept]
     length = sizes.product(x.sizes[each] for each in axes)
@@ -37,7 +36,7 @@ def _quantile(a: ArrayLike, q: ArrayLike, axis: Axes, method: str, keepdims: boo
         return full((*q.sizes, *shape), np.nan, dtype)
     rows = sort(rows)
     last = ((~isnan(rows)).sum(-1, keepdims=True) if skips_nan else full((1,) * rows.ndim, length)) - 1
-    place = ravel(q) * convert(last, work)
+    place = ravel(q) * convert(last, dtypes.float64 if sizes.typical(length) >> 24 else work)  # float32 would skip rows
 
     def at(place: Array) -> Array:
         return take_along_axis(rows, clip(convert(place, last.dtype), 0, clip(last, 0)), mode="clip")
@@ -65,6 +64,8 @@ def _public(name: str, doc: str, whole: int, skips_nan: bool) -> Callable[..., A
         no_out(out)
         x = as_inexact(a)
         fraction = asarray(q, dtypes.real_part(ops.working_dtype(x.dtype)))
+        fits = not is_plain(fraction) or ((fraction._data >= 0) & (fraction._data <= whole)).all()
+        require(fits, f"{name} takes values of q from 0 to {whole}")
         return _quantile(x, fraction if whole == 1 else fraction / whole, axis, method, keepdims, skips_nan)
 
     return named(function, name, doc)

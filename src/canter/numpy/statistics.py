@@ -122,7 +122,6 @@ def _histogram(
     for x, bounds, size in zip(columns, edges, shape):
         inside &= (x >= bounds[0]) & (x <= bounds[-1])
         cell = cell * size + searchsorted(bounds[1:-1], x, "right")
-    weights = ones(cell.sizes, edges[0].dtype) if weights is None else promote(weights, edges[0])[0]
     counts = reshape(_tally(either(inside, cell, -1), weights, sizes.product(shape)), shape)
     if density:
         counts = counts / counts.sum()
@@ -136,7 +135,7 @@ def histogram(
 ) -> tuple[Array, Array]:
     """The count or weight in each bin, as floats, and the bins' edges. The last bin includes its upper edge."""
     counts, edges = _histogram([ravel(a)], [bins], [range], None if weights is None else ravel(weights), density)
-    return counts, edges[0]
+    return promote(counts, edges[0])[0], edges[0]
 
 
 def histogram2d(

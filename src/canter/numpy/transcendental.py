@@ -56,14 +56,17 @@ def exp2(x: Value) -> Value:
     return _scaled(ops.exponential((x - whole) * math.log(2)), ops.cast(whole, dtypes.int32), 2)
 
 
+_LOG10_OF_2 = 1233 / 4096, 4.605038981195213739e-06
+
+
 def _logarithm(x: Value, base: int) -> Value:
-    result = ops.log(x) * (1 / math.log(base))
-    if holds(x, COMPLEX) or base != 2:
-        return result
-    # People take the floor of these, so powers of two must come out whole.
+    if holds(x, COMPLEX):
+        return ops.log(x) * (1 / math.log(base))
+    # People take the floor of these, so powers of the base must come out whole. The exponent is taken out, and
+    # multiplied by log(2) in two parts, of which the first is short enough to give an exact product.
     exponent = _exponent(x * math.sqrt(0.5))
-    near_one = _scaled(x, -exponent, 2)
-    return ops.log(near_one) * (1 / math.log(2)) + ops.cast(exponent, x.dtype)
+    rest, count = ops.log(_scaled(x, -exponent, 2)) * (1 / math.log(base)), ops.cast(exponent, x.dtype)
+    return rest + count if base == 2 else rest + count * _LOG10_OF_2[1] + count * _LOG10_OF_2[0]
 
 
 @formula(floating)

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
+import canter
 from canter import dtypes, ops
-from canter.core import Array
+from canter.core import Array, is_tracing
 from canter.numpy.axes import require
-from canter.numpy.conversion import ArrayLike, as_integers, asarray, convert, operand
+from canter.numpy.conversion import ArrayLike, as_integers, asarray, convert, operand, private_copy, promote, type_of
 from canter.numpy.creation import ones_like, zeros_like
-from canter.numpy.dispatch import named, run
-from canter.numpy.indexing import along_axis_shapes, mode_name, read
+from canter.numpy.dispatch import is_plain, named, quietly, run
+from canter.numpy.indexing import along_axis_shapes, is_basic, mode_name, read
 from canter.numpy.logic import either
 from canter.numpy.shapes import flat_or_axis, reshape
 from canter.numpy.subscripts import Selection, Span, check_mask, index_vectors, normalised, parse, sliced
@@ -45,14 +49,20 @@ def _scatter(
 ) -> Value:
     """Update a box of neighbouring elements at each index."""
     spans, axes = selection.spans, selection.picked_axes
+    # An integer index that is out of range drops the update.
+    fits = [ops.constant(margin, dtypes.int64) >= 0 for margin in selection.checked]
     if not indices:
         new = values if kind is None else kind(sliced(x, spans), values)
+        for each in fits:
+            new = ops.select(each, new, sliced(x, spans))
         return ops.dynamic_update_slice(x, new, *[ops.constant(span.start, dtypes.int64) for span in spans if span])
     rank, first = indices[0].rank, indices[0]
+    for each in fits:
+        first = ops.select(each, first, -1)
     offsets = {axis: span.start for axis, span in enumerate(spans) if span and span.start != 0}
     return ops.scatter(
         x,
-        index_vectors([*indices, *[ops.full_like(first, start) for start in offsets.values()]]),
+        index_vectors([first, *indices[1:], *[ops.full_like(first, start) for start in offsets.values()]]),
         values,
         update_window_dims=[axis + rank * (axis >= selection.place) for axis in range(x.rank - len(axes))],
         inserted_window_dims=axes,
@@ -73,17 +83,22 @@ def _write(x: Value, values: Value, *arguments: Any) -> Value:
     # Steps other than 1 are taken out first and put back last, so that what is left is a box.
     stepped = [span if span and (span.stride != 1 or span.backwards) else None for span in selection.spans]
     boxes = tuple(Span(0, outer.length) if outer else span for outer, span in zip(stepped, selection.spans))
-    result = _scatter(sliced(x, stepped), indices, values, selection._replace(spans=boxes), kind, unique)
-    result = _spread_out(x, result, stepped) if any(stepped) else result
-    for margin in () if clips else selection.checked:
-        result = ops.select(ops.constant(margin, dtypes.int64) >= 0, result, x)
-    return result
+    selection = Selection(boxes, selection.layout, () if clips else selection.checked)
+    result = _scatter(sliced(x, stepped), indices, values, selection, kind, unique)
+    return _spread_out(x, result, stepped) if any(stepped) else result
 
 
 def _combine_where(x: Value, mask: Value, values: Value, kind: OpKind | None) -> Value:
     values = ops.broadcast_to(values, x.shape)
     mask = ops.broadcast_in_dim(mask, shape=x.shape, broadcast_dimensions=range(mask.rank))
     return ops.select(mask, values if kind is None else kind(x, values), x)
+
+
+@quietly
+def _write_now(x: Array, index: Any, values: np.ndarray, kind: Any) -> Array:
+    result = private_copy(x._data, x.weak)
+    result._data[index] = values if kind is None else kind.evaluate(np.asarray(x._data[index]), values)
+    return result
 
 
 def write(
@@ -96,7 +111,14 @@ def write(
     wrap_negative: bool = True,
 ) -> Array:
     """`x` with `values` written at the index, or combined by `kind` with what is there. The type stays that of `x`."""
-    values = convert(operand(values), x.dtype)
+    values = operand(values)
+    if kind is not None and (wider := dtypes.promote(type_of(x), type_of(values))[0]) != x.dtype:
+        return convert(write(convert(x, wider), index, values, kind, mode, unique, wrap_negative), x.dtype)
+    values = convert(values, x.dtype)
+    if mode is None and wrap_negative and is_basic(index) and is_plain(x, values) and not is_tracing():
+        # A Python loop gives another index each time, and planning for it would take far longer than NumPy does.
+        with contextlib.suppress(IndexError, TypeError, ValueError):
+            return _write_now(x, index, values._data, kind)
     if isinstance(index, Array) and index.dtype == dtypes.bool_ and values.ndim <= x.ndim - index.ndim:
         check_mask(index, x.sizes[: index.ndim])  # every chosen place gets the same values, so none need be counted
         return run(_combine_where, (x, index, values), kind, weak=x.weak)
@@ -129,7 +151,7 @@ def _combining(name: str, doc: str, kind: OpKind | None) -> Callable[..., Array]
 
 
 def _subtract(written: Callable[..., Array], x: Array, values: ArrayLike) -> Array:
-    return written(x, -convert(operand(values), x.dtype), ops.add)
+    return written(x, -promote(x, values)[1], ops.add)
 
 
 class IndexedArray:
@@ -169,9 +191,7 @@ class IndexedArray:
         def step(i: Array, x: Array) -> Array:
             return either(counts > i, convert(asarray(func(x)), x.dtype), x)
 
-        from canter.lax import fori_loop
-
-        return fori_loop(0, counts.max(initial=0), step, convert(x, x.dtype))
+        return canter.lax.fori_loop(0, counts.max(initial=0), step, convert(x, x.dtype))
 
 
 class Indexer:
