@@ -81,11 +81,17 @@ def updated(x, index, method, values):
     elif method == "apply":
         values.at(result, index)
     else:
-        getattr(np, {"mul": "multiply", "min": "minimum", "max": "maximum"}.get(method, method)).at(result, index, values)
+        getattr(np, {"mul": "multiply", "min": "minimum", "max": "maximum"}.get(method, method)).at(
+            result, index, values
+        )
     return result
 
 
-NUMPY = {name: getattr(np, name) for name in np.__all__} | {"updated": updated, "s_": np.s_, "add_at": on_a_copy(np.add.at)}
+NUMPY = {name: getattr(np, name) for name in np.__all__} | {
+    "updated": updated,
+    "s_": np.s_,
+    "add_at": on_a_copy(np.add.at),
+}
 NUMPY |= {name: on_a_copy(NUMPY[name]) for name in ("put", "place", "put_along_axis", "fill_diagonal")}
 
 
@@ -151,7 +157,9 @@ def test_batched(case):
         assert_same(ct.tree.map(lambda x, seed=seed: x[seed], got), expected(case, inputs(4, seed)), case.text)
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if not {"ragged", "own"} & {*case.flags}], ids=lambda case: case.text[:40])
+@pytest.mark.parametrize(
+    "case", [case for case in CASES if not {"ragged", "own"} & {*case.flags}], ids=lambda case: case.text[:40]
+)
 def test_types_are_those_of_jax(case):
     import jax
 

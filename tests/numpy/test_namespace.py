@@ -47,7 +47,13 @@ def test_numpy_s_operands_and_functions_work_on_arrays():
     x = cnp.asarray([3.0, 1.0])
     for result in (np.ones(2, np.float32) + x, np.float32(1) + x, 1 + x, x + [1, 1]):  # noqa: RUF005
         assert isinstance(result, ct.Array) and result.tolist() == [4, 2]
-    assert (np.sum(x), np.mean(x), np.argsort(x).tolist(), np.take(x, 1), np.clip(x, 0, 2).tolist()) == (4, 2, [1, 0], 1, [2, 1])
+    assert (np.sum(x), np.mean(x), np.argsort(x).tolist(), np.take(x, 1), np.clip(x, 0, 2).tolist()) == (
+        4,
+        2,
+        [1, 0],
+        1,
+        [2, 1],
+    )
 
 
 def test_python_s_protocols():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import functools
 import weakref
 from collections.abc import Callable, Sequence
@@ -31,7 +32,15 @@ from canter.program import (
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 PLAIN = (Array, WeakArray)  # the classes whose data is a NumPy array on this host
-quietly = np.errstate(all="ignore")
+
+# Cheaper to enter than `np.errstate`, which would also put a line of NumPy where errors look for the user's.
+_QUIET = contextvars.Context()
+_QUIET.run(np.seterr, all="ignore")
+
+
+def quietly(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function with NumPy's floating-point warnings off. It sees no other context variable either."""
+    return lambda *arguments: _QUIET.copy().run(function, *arguments)
 
 
 def is_plain(*arrays: Any) -> bool:
@@ -80,17 +89,17 @@ def rearrange(formula: Callable[..., Value], x: Array, *static: Any) -> Array:
 _defined: weakref.WeakKeyDictionary[Builder, dict[Value, Size]] = weakref.WeakKeyDictionary()
 
 
-def size_from(count: Array, most: Size | None = None) -> Size:
-    """A count as a size. If it is traced, that is a symbol, which is the same each time for the same count."""
+def size_from(count: Array, most: Size | None = None, of: Array | None = None) -> Size:
+    """A count as a size. If it is traced, that is a symbol, which is the same for each count `of` one array."""
     if not isinstance(count, Tracer) or concrete(count.value) is not None:
         return int(count)
-    value = as_value(count)
+    key = as_value(count if of is None else of)
     defined = _defined.setdefault(current_builder(), {})
-    if value not in defined:
+    if key not in defined:
         high: Any = np.inf if most is None else sizes.bounds(most)[1]
         typical = None if most is None else sizes.typical(most)
-        defined[value] = ops.as_size(value, 0, typical, None if high == np.inf else high)
-    return defined[value]
+        defined[key] = ops.as_size(as_value(count), 0, typical, None if high == np.inf else high)
+    return defined[key]
 
 
 def named(function: _Function, name: str, doc: str | None) -> _Function:

@@ -34,7 +34,7 @@ def flatnonzero(a: ArrayLike, *, size: Any = None, fill_value: ArrayLike = None)
         return Array(np.flatnonzero(x._data).astype(dtype))
     mask = ravel(asarray(x, bool))
     found = count_nonzero(mask)
-    places = run(_true_places, (mask,), size_from(found, mask.sizes[0]) if size is None else as_size(size), dtype)
+    places = run(_true_places, (mask,), size_from(found, mask.sizes[0], x) if size is None else as_size(size), dtype)
     if size is None or fill_value is None:
         return places
     return either(positions(places.sizes) < found, places, asarray(fill_value, dtype))
