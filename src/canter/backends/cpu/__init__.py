@@ -1,0 +1,4 @@
+"""The CPU back end: native code through LLVM, with no C compiler and no BLAS."""
+
+from canter.backends.cpu.executable import CpuExecutable, restore
+from canter.backends.cpu.explain import explain

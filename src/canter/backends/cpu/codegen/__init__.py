@@ -1,0 +1,1 @@
+"""From the stages of a plan to LLVM functions."""

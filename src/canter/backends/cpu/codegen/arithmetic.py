@@ -1,0 +1,154 @@
+"""Each elementwise op on registers."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from canter import dtypes, ops
+from canter.backends.cpu.codegen import numbers, vector_math
+from canter.backends.cpu.codegen.numbers import Complex, Element, joined, parts
+from canter.backends.cpu.codegen.vector_math import from_libm
+from canter.backends.cpu.llvm import I1, Reg, Scalar
+from canter.backends.cpu.planning.expressions import Apply
+from canter.dtypes import DType
+from canter.program import OpKind
+
+
+def _call(name: str) -> Callable[..., Reg]:
+    return lambda x, *others: x.intrinsic(name, *others)
+
+
+def _safe_divisor(a: Reg, b: Reg) -> Reg:
+    """1 in place of the divisors that would trap: 0, and -1 under the smallest integer."""
+    traps = b.eq(0) | (b.eq(-1) & a.eq(1 << a.scalar.bits - 1)) if a.scalar.signed else b.eq(0)
+    return b if b.number and b.number < 1 << b.scalar.bits - 1 else traps.select(1, b)
+
+
+def _integer_power(base: Reg, exponent: Reg) -> Reg:
+    code, unsigned = base.code, Scalar.integer(base.scalar.bits, False)
+    is_negative = exponent < 0
+    with code.repeat(code.aligned(1, base, is_negative.select(exponent & 1, exponent))) as (state, until):
+        total, square, left = state
+        state[:] = (left & 1).ne(0).select(total * square, total), square * square, (left.view(unsigned) >> 1).view(left.scalar)
+        until(~state[2].ne(0).any())
+    return (is_negative & abs(base).ne(1)).select(0, state[0])
+
+
+def _round_away(x: Reg) -> Reg:
+    whole = x.intrinsic("trunc")
+    return (abs(x - whole) >= 0.5).select((abs(whole) + 1).intrinsic("copysign", x), whole)
+
+
+def _total_order_key(x: Reg) -> Reg:
+    bits = x.view(Scalar.integer(x.scalar.bits))
+    return (bits < 0).select(bits ^ (1 << x.scalar.bits - 1) - 1, bits)
+
+
+def _compare(a: Reg, b: Reg, *, comparison_direction: str, total_order: bool) -> Reg:
+    if total_order:
+        a, b = _total_order_key(a), _total_order_key(b)
+    return getattr(a, {"EQ": "eq", "NE": "ne"}.get(comparison_direction, f"__{comparison_direction.lower()}__"))(b)
+
+
+_COMMON: dict[OpKind, Callable[..., Any]] = {
+    ops.add: operator.add,
+    ops.subtract: operator.sub,
+    ops.multiply: operator.mul,
+    ops.negate: operator.neg,
+    ops.abs_: abs,
+    ops.compare: _compare,
+}
+_BITWISE = {ops.and_: operator.and_, ops.or_: operator.or_, ops.xor: operator.xor, ops.not_: operator.invert}
+_BOOLEAN = _COMMON | _BITWISE | dict.fromkeys((ops.add, ops.maximum), operator.or_) | dict.fromkeys((ops.multiply, ops.minimum), operator.and_)
+_INTEGER = _COMMON | _BITWISE | {
+    ops.divide: lambda a, b: b.eq(0).select(-1, a / _safe_divisor(a, b)),
+    ops.remainder: lambda a, b: b.eq(0).select(a, a % _safe_divisor(a, b)),
+    ops.maximum: Reg.max,
+    ops.minimum: Reg.min,
+    ops.power: _integer_power,
+    ops.sign: lambda x: x.max(-1).min(1),
+}  # fmt: skip
+_FLOAT = _COMMON | {
+    ops.divide: operator.truediv,
+    ops.maximum: _call("maximum"),
+    ops.minimum: _call("minimum"),
+    ops.sign: lambda x: (x > 0).select(1, (x < 0).select(-1, x)),
+    ops.floor: _call("floor"),
+    ops.ceil: _call("ceil"),
+    ops.round_nearest_even: _call("rint"),
+    ops.round_nearest_afz: _round_away,
+    ops.is_finite: lambda x: abs(x) < math.inf,
+    ops.sqrt: _call("sqrt"),
+    ops.rsqrt: lambda x: 1 / x.intrinsic("sqrt"),
+    ops.exponential: vector_math.exp,
+    ops.exponential_minus_one: vector_math.expm1,
+    ops.log: vector_math.log,
+    ops.log_plus_one: vector_math.log1p,
+    ops.logistic: vector_math.logistic,
+    ops.tanh: vector_math.tanh,
+    ops.erf: vector_math.erf,
+    ops.sine: vector_math.sin,
+    ops.cosine: vector_math.cos,
+    ops.remainder: functools.partial(from_libm, "fmod"),
+    ops.power: functools.partial(from_libm, "pow"),
+    ops.atan2: functools.partial(from_libm, "atan2"),
+    ops.tan: functools.partial(from_libm, "tan"),
+    ops.cbrt: functools.partial(from_libm, "cbrt"),
+    ops.real: lambda x: x,
+    ops.imag: lambda x: x.code.constant(0, x.scalar),
+    ops.complex_: Complex,
+}  # fmt: skip
+_COMPLEX: dict[OpKind, Callable[..., Any]] = {
+    ops.add: lambda a, b: Complex(a.real + b.real, a.imag + b.imag),
+    ops.subtract: lambda a, b: Complex(a.real - b.real, a.imag - b.imag),
+    ops.multiply: lambda a, b: Complex(a.real * b.real - a.imag * b.imag, a.real * b.imag + a.imag * b.real),
+    ops.negate: lambda x: Complex(-x.real, -x.imag),
+    ops.real: lambda x: x.real,
+    ops.imag: lambda x: x.imag,
+}
+
+
+def _shift_arithmetic(bits: int, x: Reg, count: Reg) -> Reg:
+    signed, spare = Scalar.integer(x.scalar.bits), x.scalar.bits - bits
+    return (x.view(signed) << spare) >> (count.min(bits - 1) + spare).view(signed)
+
+
+# These take the type's width, then its bit patterns as unsigned numbers.
+_ON_BITS: dict[OpKind, Callable[..., Reg]] = {
+    ops.shift_left: lambda bits, x, count: (count < bits).select(x << count, 0),
+    ops.shift_right_logical: lambda bits, x, count: (count < bits).select(x >> count, 0),
+    ops.shift_right_arithmetic: _shift_arithmetic,
+    ops.popcnt: lambda bits, x: x.intrinsic("ctpop"),
+    ops.count_leading_zeros: lambda bits, x: x.intrinsic("ctlz", flag=True) - (x.scalar.bits - bits),
+}
+
+
+def _table(dtype: DType) -> dict[OpKind, Callable[..., Any]]:
+    return {dtypes.BOOL: _BOOLEAN, dtypes.FLOAT: _FLOAT, dtypes.COMPLEX: _COMPLEX}.get(dtypes.info(dtype).kind, _INTEGER)
+
+
+def is_native(kind: OpKind, dtype: DType) -> bool:
+    """Whether there is a rule for the op on operands of this type."""
+    return kind in (ops.select, ops.convert) or kind in _ON_BITS or kind in _table(dtype)
+
+
+def apply(node: Apply, operands: Sequence[Element]) -> Element:
+    kind, dtype = node.kind, node.operands[-1].dtype
+    if kind is ops.select:
+        return joined(operands[0].select(a, b) for a, b in zip(parts(operands[1]), parts(operands[2])))
+    if kind is ops.convert:
+        return numbers.convert(operands[0], dtype, node.dtype)
+    scalar = numbers.held_as(node.dtype)
+    if kind is ops.bitcast_convert:
+        return operands[0].to(scalar) if I1 in (scalar, operands[0].scalar) else operands[0].view(scalar)
+    if kind in _ON_BITS:
+        bits = dtypes.info(dtype).bits
+        patterns = [x.view(Scalar.integer(scalar.bits, False)) for x in operands]
+        result = _ON_BITS[kind](bits, *[x & (1 << bits) - 1 if bits < 8 else x for x in patterns]).view(scalar)
+    else:
+        result = _table(dtype)[kind](*[numbers.decode(x, dtype) for x in operands], **node.attributes)
+    return numbers.encode(result, node.dtype)

@@ -1,0 +1,185 @@
+"""Computing expressions at one point of a loop nest, for one element or a vector of neighbours."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from canter.backends.cpu.codegen import arithmetic, numbers
+from canter.backends.cpu.codegen.numbers import Element, joined, parts
+from canter.backends.cpu.llvm import I1, I32, I64, PTR, U8, U64, Module, Reg, Scalar
+from canter.backends.cpu.planning.expressions import Apply, Buffer, Constant, Expr, Load, Position, Within, walk
+from canter.backends.cpu.planning.index import Index, Part, Var
+from canter.backends.cpu.runtime.steps import floor_divide
+from canter.program import Size
+
+WIDEST_SHUFFLE = 4  # up to this stride, loading every element and picking some beats a gather
+
+
+class StageFunction:
+    """The function of one stage. `wanted` lists what it needs from the frame, as (kind, size or buffer)."""
+
+    def __init__(self, module: Module, name: str, scratch: Collection[Buffer]) -> None:
+        self.code = module.function(name, None, PTR, PTR, I64, I64, PTR, I64)
+        self.frame, self._words, self.first, self.end, self._scratch, self._first_row = self.code.parameters
+        self.wanted: dict[tuple[str, Any], int] = {}
+        self._in_scratch = scratch
+
+    def _cell(self, kind: str, item: Any) -> Reg:
+        number = self.code.fixed_word(self._words.offset(self.wanted.setdefault((kind, item), len(self.wanted)), I64))
+        return self.code.fixed_word(self.frame.offset(number, I64))
+
+    def size(self, size: Size) -> Reg:
+        return self.code.constant(size) if isinstance(size, int) else self._cell("size", size)
+
+    def pointer(self, buffer: Buffer) -> Reg:
+        if buffer not in self._in_scratch:
+            return self._cell("buffer", buffer).to(PTR)
+        # Only this block's rows exist, so the address is where the first row would be if all did.
+        return self._scratch.offset(self._cell("scratch_offset", buffer) - self._first_row * self._cell("row_bytes", buffer))
+
+
+class Address(NamedTuple):
+    """An index across the lanes: `base + stride * lane + spread`."""
+
+    base: Reg
+    stride: Size
+    spread: Reg | None
+
+
+class Point:
+    """Values for loop variables; those that have none are 0. `vector` takes consecutive values across the lanes."""
+
+    def __init__(
+        self, stage: StageFunction, values: Mapping[Var, Reg], vector: Var | None = None, lanes: int = 1, mask: Reg | None = None
+    ) -> None:
+        self.stage, self.code, self.values, self.vector, self.lanes, self.mask = stage, stage.code, values, vector, lanes, mask
+        self.known: dict[Expr, Element] = {}
+
+    def moved(self, var: Var, value: Reg) -> Point:
+        return Point(self.stage, {**self.values, var: value}, self.vector, self.lanes, self.mask)
+
+    def across(self, var: Var, value: Reg, lanes: int, mask: Reg | None) -> Point:
+        return Point(self.stage, {**self.values, var: value}, var, lanes, mask)
+
+    def given(self, nodes: Sequence[Expr], elements: Sequence[Element]) -> Point:
+        point = Point(self.stage, self.values, self.vector, self.lanes, self.mask)
+        point.known.update(zip(nodes, elements))
+        return point
+
+    def compute(self, roots: Sequence[Expr], written: Collection[Buffer] = ()) -> list[Element]:
+        """The expressions' values. Loads of `written` buffers stay where they are."""
+        known = self.known
+        for node in walk(roots):
+            if node in known:
+                continue
+            match node:
+                case Apply():
+                    known[node] = arithmetic.apply(node, [known[operand] for operand in node.operands])
+                case Constant():
+                    known[node] = numbers.constant(self.code, node.value, node.dtype)
+                case Load():
+                    known[node] = self._load(node, node.buffer not in written)
+                case Position():
+                    known[node] = self._lanes_of(self.address(node.index), numbers.held_as(node.dtype))
+                case Within():
+                    known[node] = self._within(node.guards)
+        return [known[root] for root in roots]
+
+    def address(self, index: Index) -> Address:
+        base, spread = self.stage.size(index.offset), None
+        pieces = []
+        for term, coefficient in index.terms.items():
+            value = self.values.get(term) if isinstance(term, Var) else self._part(term) if isinstance(term, Part) else self.known[term]
+            if value is not None:
+                pieces.append(value * self.stage.size(coefficient))
+        for piece in sorted(pieces, key=lambda piece: piece.depth):  # so that partial sums leave the inner loops
+            base, spread = (base + piece, spread) if piece.lanes == 1 else (base, piece if spread is None else spread + piece)
+        return Address(base, index.stride(self.vector) if self.vector and self.lanes > 1 else 0, spread)
+
+    def _part(self, part: Part) -> Reg:
+        value, divisor = self._lanes_of(self.address(part.index), I64), self.stage.size(part.divisor)
+        if isinstance(part.divisor, int) and part.divisor.bit_count() == 1:
+            quotient = value >> part.divisor.bit_length() - 1
+        elif part.index.is_natural():
+            quotient = (value.view(U64) / (divisor if divisor.number else divisor.max(1)).view(U64)).view(I64)
+        else:
+            quotient = floor_divide(*self.code.aligned(value, divisor))
+        return value - quotient * divisor if part.is_remainder else quotient
+
+    def _lanes_of(self, address: Address, scalar: Scalar) -> Reg:
+        value = address.base.to(scalar)
+        if address.stride != 0:
+            value = value + self.code.vector(range(self.lanes), scalar) * self.stage.size(address.stride).to(scalar)
+        return value if address.spread is None else value + address.spread.to(scalar)
+
+    def _within(self, guards: Sequence[Index]) -> Reg:
+        tests = []
+        for address in map(self.address, guards):
+            if address.spread is None and isinstance(address.stride, int) and 0 < abs(address.stride) < 1 << 20:
+                tests.append(self._lanes_of(address._replace(base=address.base.max(-1 << 30).min(1 << 30)), I32) >= 0)
+            else:
+                tests.append(self._lanes_of(address, I64) >= 0)
+        first, *rest = sorted(tests, key=lambda test: (test.depth, test.lanes))
+        for test in rest:
+            first &= test
+        return first
+
+    def _places(self, node: Load) -> tuple[list[Reg], Any, Reg | None]:
+        """For each part of an element, a pointer or a vector of them; the step between lanes; and which are wanted."""
+        scalar, count = _stored_as(node), 1 + (node.dtype.kind == "c")
+        (base, stride, spread), inside = self.address(node.index), self._within(node.guards) if node.guards else None
+        pointer, step = self.stage.pointer(node.buffer).offset(base * count, scalar), stride * count
+        can_shuffle = self.code.target.has_cheap_masks or (self.code.target.has("avx2") and scalar.bits >= 32)
+        if spread is not None or step not in (-1, 0, 1, *range(2, WIDEST_SHUFFLE + 1 if can_shuffle else 0)):
+            offsets = self._lanes_of(Address(self.code.constant(0), stride, spread), I64)
+            pointer, step = pointer.offset(offsets * count, scalar), None
+        if step == 0:  # at least one lane of a loop is always in range
+            mask = None if inside is None else inside.any() if inside.lanes == 1 or self.mask is None else (inside & self.mask).any()
+        else:
+            mask = inside if self.mask is None else self.mask if inside is None else inside & self.mask
+        return [pointer.offset(part, scalar) for part in range(count)], step, mask
+
+    def _spaced(self, mask: Reg | None, step: int) -> Reg:
+        wanted, nothing = (self.code.constant(flag, I1, self.lanes) for flag in (1, 0))
+        picks = [self.lanes if place % step else place // step for place in range(self.lanes * step)]
+        return (wanted if mask is None else mask.splat(self.lanes)).shuffle(picks, nothing)
+
+    def _load(self, node: Load, is_constant: bool) -> Element:
+        (pointers, step, mask), scalar, lanes = self._places(node), _stored_as(node), self.lanes
+
+        def one(pointer: Reg) -> Reg:
+            if step == 0:
+                readable = pointer if mask is None else mask.select(pointer, self.stage.frame)
+                return self.code.load(readable, scalar, constant=is_constant)
+            if step == -1:
+                start = pointer.offset(1 - lanes, scalar)
+                return _reversed(self.code.load(start, scalar, lanes, _reversed(mask), is_constant))
+            if step in (None, 1):
+                return self.code.load(pointer, scalar, lanes, mask, is_constant)
+            return self.code.load(pointer, scalar, lanes * step, self._spaced(mask, step), is_constant).shuffle(range(0, lanes * step, step))
+
+        value = joined(map(one, pointers))
+        return value.ne(0) if node.dtype.kind == "b" else value
+
+    def store(self, node: Load, element: Element) -> None:
+        self.compute(list(node.children))
+        (pointers, step, mask), scalar, lanes = self._places(node), _stored_as(node), self.lanes
+        for pointer, part in zip(pointers, parts(element)):
+            value = part.to(scalar).splat(lanes)
+            if step == 0:
+                self.code.store(pointer if mask is None else mask.select(pointer, self.code.stack(16)), value)
+            elif step == -1:
+                self.code.store(pointer.offset(1 - lanes, scalar), _reversed(value), _reversed(mask))
+            elif step in (None, 1):
+                self.code.store(pointer, value, mask)
+            else:
+                self.code.store(pointer, value.shuffle([place // step for place in range(lanes * step)]), self._spaced(mask, step))
+
+
+def _stored_as(node: Load) -> Scalar:
+    return U8 if node.dtype.kind == "b" else numbers.held_as(node.dtype)
+
+
+def _reversed(x: Any) -> Any:
+    return x if x is None or x.lanes == 1 else x.shuffle(range(x.lanes - 1, -1, -1))

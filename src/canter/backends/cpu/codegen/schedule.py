@@ -1,0 +1,131 @@
+"""Choosing a nest's loops: which merge, which runs across vector lanes, and which are shared among threads."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from canter import dtypes
+from canter.backends.cpu.codegen.elements import WIDEST_SHUFFLE
+from canter.backends.cpu.planning.expressions import Apply, Expr, Load, cost
+from canter.backends.cpu.planning.index import Index, Part, Var
+from canter.backends.cpu.planning.stages import Nest
+from canter.backends.cpu.target import Target
+from canter.program import Size, sizes
+
+
+class Span(NamedTuple):
+    """A loop. Where several variables merge, the innermost runs over them all and the others stay 0."""
+
+    var: Var
+    extent: Size
+
+
+class Rows(NamedTuple):
+    """The rows of the kernel that a stage is part of, and about how many of them it gets at a time."""
+
+    count: Size
+    block: int
+
+
+def merged(variables: Sequence[Var], indices: Sequence[Index], apart: Sequence[Var] = ()) -> list[Span]:
+    spans: list[Span] = []
+    for var in (var for var in variables if var.extent != 1):
+        outer = spans[-1].var if spans else None
+        if outer and (outer in apart) == (var in apart) and all(i.stride(outer) == i.stride(var) * var.extent for i in indices):
+            spans[-1] = Span(var, spans[-1].extent * var.extent)
+        else:
+            spans.append(Span(var, var.extent))
+    return spans
+
+
+def total(spans: Sequence[Span]) -> Size:
+    return sizes.product(span.extent for span in spans)
+
+
+def natural_lanes(nest: Nest, target: Target) -> int:
+    is_double = any(dtypes.real_part(node.dtype) == dtypes.float64 for node in nest.nodes)
+    return target.lanes(8 if is_double else 4)
+
+
+def arithmetic_cycles(nest: Nest) -> int:
+    return sum(cost(node.kind) for node in nest.nodes if isinstance(node, Apply))
+
+
+@dataclass
+class Schedule:
+    loops: list[Span]
+    reduced: list[Span]
+    shared: int  # the first so many loops make the stage's units of work
+    vector: Var | None
+    lanes: int
+    cycles: int  # for 16 elements, roughly
+
+    @property
+    def units(self) -> Size:
+        return total(self.loops[: self.shared])
+
+    @property
+    def unit_cycles(self) -> Size:
+        return sizes.ceildiv(total(self.loops[self.shared :] + self.reduced) * self.cycles, 16)
+
+
+def _access_cycles(nest: Nest, var: Var, lanes: int) -> float:
+    varies: set[Expr] = set()
+
+    def depends(index: Index) -> bool:
+        return any(term == var or term in varies for inner in index.nested() for term in inner.terms)
+
+    cycles, targets = 0.0, [store.target for store in nest.stores]
+    for node in nest.nodes:
+        if any(map(depends, node.indices)) or not varies.isdisjoint(node.children):
+            varies.add(node)
+        if not isinstance(node, Load) or not depends(node.index):
+            continue
+        irregular = any(depends(term.index) if isinstance(term, Part) else term in varies for term in node.index.terms)
+        stride = node.index.stride(var)
+        is_near = not irregular and isinstance(stride, int) and -1 <= stride <= WIDEST_SHUFFLE
+        is_store = node in targets
+        each = 2 * abs(stride) - 1 if is_near else lanes * (3 if is_store else 2)
+        cycles += each / (max(sizes.typical(sizes.product(v.extent for v in r.variables)), 1) if is_store and (r := nest.reduction) and not r.is_running else 1)
+    return cycles
+
+
+def schedule(nest: Nest, target: Target, rows: Rows | None) -> Schedule:
+    loops, reduction = merged(nest.variables, nest.indices, nest.ordered), nest.reduction
+    reduced = merged(reduction.variables, nest.indices) if reduction else []
+    shared = next((k for k in range(len(loops)) if rows and sizes.exact_quotient(total(loops[:k]), rows.count) is not None), len(loops))
+    natural, work = natural_lanes(nest, target), arithmetic_cycles(nest)
+
+    def lanes_for(span: Span) -> int:
+        most = sizes.bounds(span.extent)[1]
+        return natural if most >= natural else 1 << max(int(most) - 1, 0).bit_length()
+
+    def cycles(span: Span | None) -> float:
+        if span is None:
+            return 0.7 * (work + sum(isinstance(node, Load) for node in nest.nodes))
+        length, lanes = max(sizes.typical(span.extent), 1), lanes_for(span)
+        if rows and shared and span == loops[shared - 1]:
+            length = min(length, rows.block * max(sizes.typical(total(loops[:shared])) // max(sizes.typical(rows.count), 1), 1))
+        return (-(-length // lanes) * (work + 1 + _access_cycles(nest, span.var, lanes)) + (8 if span in reduced else 0)) / length
+
+    candidates = [span for span in loops[max(shared - 1, 0) if rows else 0 :] if span.var not in nest.ordered]
+    candidates += reduced if reduction and reduction.monoid else []
+    best = min([*reversed(candidates), None], key=cycles)
+    if best in reduced:
+        reduced = [*(span for span in reduced if span != best), best]
+    if not rows:
+        shared = _loops_to_share(nest, loops, best)
+    return Schedule(loops, reduced, shared, best and best.var, lanes_for(best) if best else 1, max(round(16 * cycles(best)), 1))
+
+
+def _loops_to_share(nest: Nest, loops: Sequence[Span], vector: Span | None) -> int:
+    """Enough outer loops to keep every thread busy; the vector loop only if the others are too few."""
+    for count, span in enumerate(loops):
+        units = sizes.typical(total(loops[:count]))
+        if span.var in nest.ordered or (units >= 16 and span in (vector, loops[-1])) or sizes.at_most(256, total(loops[:count])):
+            return count
+        if span == vector:
+            return count + 1
+    return len(loops)

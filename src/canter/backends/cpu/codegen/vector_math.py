@@ -1,0 +1,164 @@
+"""Elementary functions on vectors of float32 and float64.
+
+Errors are the largest seen against a wider type, in units in the last place. Most polynomials are Taylor series, cut
+where the next term is below a tenth of that unit; a minimax fit would save one multiply-add.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from canter.backends.cpu.llvm import F32, F64, I32, I64, Reg, Scalar
+
+
+class _Precision(NamedTuple):
+    integer: Scalar
+    mantissa: int
+    bias: int
+    ln2: tuple[float, float]  # a short head, whose product with any exponent is exact, and the rest
+    exp_degree: int
+    log_terms: int
+
+
+_PRECISIONS = {
+    32: _Precision(I32, 23, 127, (0.693359375, math.log(2) - 0.693359375), 7, 4),
+    64: _Precision(I64, 52, 1023, (float.fromhex("0x1.62e42feep-1"), float.fromhex("0x1.a39ef35793c76p-33")), 13, 10),
+}
+
+
+def polynomial(x: Reg, coefficients: Sequence[float]) -> Reg:
+    """By Horner's rule, from coefficients in ascending order."""
+    total = x.fma(coefficients[-1], coefficients[-2])
+    for coefficient in reversed(coefficients[:-2]):
+        total = total.fma(x, coefficient)
+    return total
+
+
+def from_libm(name: str, *operands: Reg) -> Reg:
+    """The C library's function, one lane at a time: for what is rare, or rarely slow."""
+    code = operands[0].code
+    first, *_ = aligned = code.aligned(*operands)
+    name, scalar = name + "f" * (first.scalar == F32), first.scalar
+    if first.lanes == 1:
+        return code.call(name, scalar, *aligned)
+    cells = [code.stack(first.lanes * scalar.bytes) for _ in aligned]
+    for cell, x in zip(cells, aligned):
+        code.store(cell, x)
+    with code.loop(0, first.lanes) as lane:
+        places = [cell.offset(lane.index, scalar) for cell in cells]
+        code.store(places[0], code.call(name, scalar, *[code.load(place, scalar) for place in places]))
+    return code.load(cells[0], scalar, first.lanes)
+
+
+def _reduce_by_ln2(x: Reg) -> tuple[Reg, Reg]:
+    """`n` and `exp(r) - 1`, where `x = n ln 2 + r`."""
+    form = _PRECISIONS[x.scalar.bits]
+    rounder = 1.5 * 2.0**form.mantissa  # adding it leaves the nearest integer in the low bits
+    shifted = x.fma(1 / math.log(2), rounder)
+    n = shifted - rounder
+    r = n.fma(-form.ln2[1], n.fma(-form.ln2[0], x))
+    series = polynomial(r, [1 / math.factorial(k) for k in range(2, form.exp_degree + 1)])
+    return shifted.view(form.integer) - ((2 * (form.bias + form.mantissa) + 1) << form.mantissa - 1), series.fma(r * r, r)
+
+
+def _power_of_two(n: Reg, like: Reg) -> Reg:
+    form = _PRECISIONS[like.scalar.bits]
+    return (n + form.bias << form.mantissa).view(like.scalar)
+
+
+def exp(x: Reg) -> Reg:
+    """Within 1 unit."""
+    form = _PRECISIONS[x.scalar.bits]
+    lowest = -(form.bias + form.mantissa) * math.log(2)
+    # Lanes that underflow are computed at 0, since arithmetic that yields a subnormal is slow on some processors.
+    vanishes = x < lowest
+    n, rest = _reduce_by_ln2(vanishes.select(0, x).min((form.bias + 2) * math.log(2)))
+    half = _power_of_two(n >> 1, x)  # two factors reach both the subnormals and infinity
+    return vanishes.select(0, rest.fma(half, half) * _power_of_two(n - (n >> 1), x))
+
+
+def expm1(x: Reg) -> Reg:
+    """Within 2 units."""
+    n, rest = _reduce_by_ln2(x.max(-40).min((_PRECISIONS[x.scalar.bits].bias + 1.4) * math.log(2)))
+    half = _power_of_two(n - 1, x)
+    return (abs(x) < 1e-20).select(x, rest.fma(half, half - 0.5) * 2)
+
+
+def tanh(x: Reg) -> Reg:
+    """Within 3 units, and never above 1."""
+    n, rest = _reduce_by_ln2((abs(x) * 2).min(40))
+    scale = _power_of_two(n, x)
+    grown = rest.fma(scale, scale - 1)
+    return (grown / (grown + 2)).intrinsic("copysign", x)
+
+
+def logistic(x: Reg) -> Reg:
+    """Within 3 units."""
+    small = exp(-abs(x))
+    return (x < 0).select(small, 1) / (small + 1)
+
+
+def log(x: Reg) -> Reg:
+    """Within 1 unit. With `x = 2^n (1 + f)` and `s = f / (2 + f)`, it is `n ln 2 + 2 atanh s`."""
+    form = _PRECISIONS[x.scalar.bits]
+    is_subnormal = x < 2.0 ** (1 - form.bias)
+    bits = is_subnormal.select(x * 2.0**form.mantissa, x).view(form.integer)
+    root_half = (form.bias - 1 << form.mantissa) + int((math.sqrt(2) - 1) * 2**form.mantissa)
+    exponent = bits - root_half >> form.mantissa
+    f = (bits - (exponent << form.mantissa)).view(x.scalar) - 1
+    n = is_subnormal.select(exponent - form.mantissa, exponent).to(I32).to(x.scalar)
+    s = f / (f + 2)
+    tail = polynomial(s * s, [2 / (2 * k + 3) for k in range(form.log_terms)]) * (s * s)
+    result = n.fma(form.ln2[0], n.fma(form.ln2[1], s * (tail - f)) + f)
+    return ((x > 0) & (x < math.inf)).select(result, x.eq(0).select(-math.inf, (x < 0).select(math.nan, x)))
+
+
+def log1p(x: Reg) -> Reg:
+    """Within 2 units. The second term puts back what the sum rounded away."""
+    total = x + 1
+    corrected = log(total) + ((total > 0) & (total < math.inf)).select((x - (total - 1)) / total, 0)
+    return total.eq(1).select(x, corrected)
+
+
+# erf(x) = x P(x²) / Q(x²) on [0, 3.84], by weighted least squares iterated to a relative error of 2.2e-8.
+_ERF_P = (1.1283791, 0.1855785, 0.05099944, 0.003422309, 0.00022912887)
+_ERF_Q = (1.0, 0.49779728, 0.11113325, 0.014099321, 0.0010208137, 2.3511675e-05, -1.17409456e-07)
+_ERF_END = 3.84  # from here on, erf rounds to 1
+
+
+def erf(x: Reg) -> Reg:
+    """In float32 within 5 units (a relative error of 3e-7), and never above 1."""
+    if x.scalar == F64:
+        return from_libm("erf", x)
+    size = abs(x)
+    square = size * size
+    ratio = size * polynomial(square, _ERF_P) / polynomial(square, _ERF_Q)
+    return (size >= _ERF_END).select(1, ratio.min(1)).intrinsic("copysign", x)
+
+
+def _wave(x: Reg, name: str, quarter_turns: int) -> Reg:
+    """In float32 within 2 units. The reduction by π/2 is in float64, and beyond 2^20 the C library takes over."""
+    if x.scalar == F64:
+        return from_libm(name, x)
+    rounder, head = 1.5 * 2.0**52, float.fromhex("0x1.921fb544p+0")
+    shifted = x.to(F64).fma(2 / math.pi, rounder)
+    n = shifted - rounder
+    r = n.fma(-float.fromhex("0x1.0b4611a626331p-34"), n.fma(-head, x.to(F64))).to(F32)
+    quadrant, square = shifted.view(I64).to(I32) + quarter_turns, r * r
+    sine = (polynomial(square, [(-1) ** k / math.factorial(2 * k + 1) for k in range(1, 5)]) * square).fma(r, r)
+    cosine = polynomial(square, [(-1) ** k / math.factorial(2 * k) for k in range(6)])
+    chosen = (quadrant & 1).eq(0).select(x.eq(0).select(x, sine), cosine)
+    is_far = abs(x) > 2.0**20
+    with x.code.when(is_far.any(), [(chosen.view(I32) ^ (quadrant & 2) << 30).view(F32)]) as result:
+        result[0] = is_far.select(from_libm(name, x), result[0])
+    return result[0]
+
+
+def sin(x: Reg) -> Reg:
+    return _wave(x, "sin", 0)
+
+
+def cos(x: Reg) -> Reg:
+    return _wave(x, "cos", 1)

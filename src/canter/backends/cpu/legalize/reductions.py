@@ -1,0 +1,74 @@
+"""Reductions, windows and scatters, on the types in which they accumulate."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from canter import dtypes, ops
+from canter.backends.cpu import primitives
+from canter.backends.cpu.legalize.contractions import padded
+from canter.program import Block, OpKind, Value, sizes
+
+if TYPE_CHECKING:
+    from canter.backends.cpu.legalize import Legalizer
+
+SPLIT_ELEMENTS = 1 << 16  # from here on, a reduction along the first dimension is done in parts
+PART_ELEMENTS = 1 << 14
+
+
+def _as_region_takes(operands: Sequence[Value], body: Block) -> list[Value]:
+    return [ops.cast(x, type.dtype) for x, type in zip(operands, body.parameter_types)]
+
+
+def _reduce(legalizer: Legalizer, *operands: Value, dimensions: tuple[int, ...], body: Block) -> Any:
+    if any(x.dtype != type.dtype for x, type in zip(operands, body.parameter_types)):
+        return ops.reduce(*_as_region_takes(operands, body), dimensions=dimensions, body=body)
+    if (kind := ops.combiner_kind(body)) is None:
+        return None
+    x, initial = operands
+    if (work := ops.working_dtype(x.dtype)) != x.dtype:
+        wide = ops.reduce(ops.cast(x, work), ops.cast(initial, work), dimensions=dimensions, body=ops.combiner(kind, work))
+        return ops.cast(*wide, x.dtype)
+    # Threads then share the rows, and the parts fuse with whatever else runs over them. The cut depends on the
+    # shape alone, so the result does not depend on the number of threads.
+    if 0 in dimensions and x.type.is_static and x.type.size >= SPLIT_ELEMENTS:
+        length, row = x.shape[0], sizes.product(x.shape[1:])
+        step = next((n for n in range(max(PART_ELEMENTS // row, 16), 7, -1) if length % n == 0 and length >= 8 * n), None)
+        if step:
+            parts = ops.reduce_with(kind, ops.reshape(x, shape=(length // step, step, *x.shape[1:])), [axis + 1 for axis in dimensions])
+            return ops.reduce(parts, initial, dimensions=[0], body=body)
+    return None
+
+
+def _reduce_window(legalizer: Legalizer, *operands: Value, body: Block, **geometry: Any) -> Any:
+    shape = ops.reduce_window.result_types([x.type for x in operands], {**geometry, "body": body})[0].shape
+    typed = _as_region_takes(operands, body)
+    inputs, initial, kind = typed[: len(typed) // 2], typed[len(typed) // 2 :], ops.combiner_kind(body)
+    if kind and ops.known_scalar(initial[0]) == ops.identity(kind, initial[0].dtype) and (scan := ops.scan_axis(inputs[0].shape, geometry)):
+        return ops.reshape(_running(kind, inputs[0], *scan), shape=shape)
+    steps = [*enumerate(geometry["window_strides"]), *enumerate(geometry["window_dilations"])]
+    views = [
+        primitives.strided(padded(x, fill, geometry["padding"], geometry["base_dilations"]), shape=shape + geometry["window_dimensions"], steps=steps)
+        for x, fill in zip(inputs, initial)
+    ]
+    return ops.reduce(*views, *initial, dimensions=range(len(shape), 2 * len(shape)), body=body)
+
+
+def _running(kind: OpKind, x: Value, axis: int, backwards: bool) -> Value:
+    """A float total runs in float64, since it cannot be summed in blocks."""
+    work = dtypes.float64 if kind is ops.add and dtypes.is_a(x.dtype, dtypes.FLOAT) else ops.working_dtype(x.dtype)
+    flipped, start = [axis] * backwards, ops.constant(ops.identity(kind, work))
+    (totals,) = primitives.running(ops.reverse(ops.cast(x, work), dimensions=flipped), start, dimension=axis, body=ops.combiner(kind, work))
+    return ops.cast(ops.reverse(totals, dimensions=flipped), x.dtype)
+
+
+def _scatter(legalizer: Legalizer, *operands: Value, update_computation: Block, **attributes: Any) -> Any:
+    count = len(operands) // 2
+    data = [*operands[:count], *operands[count + 1 :]]
+    if (typed := _as_region_takes(data, update_computation)) == data:
+        return None
+    return ops.scatter(*typed[:count], operands[count], *typed[count:], update_computation=update_computation, **attributes)
+
+
+REWRITES: dict[OpKind, Callable[..., Any]] = {ops.reduce: _reduce, ops.reduce_window: _reduce_window, ops.scatter: _scatter}

@@ -1,0 +1,79 @@
+"""From LLVM IR to object code, and from object code to functions in this process."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import struct
+from collections.abc import Mapping
+
+import llvmlite.binding as llvm
+
+from canter.backends.cpu.target import Target, host
+from canter.errors import UnsupportedError
+
+VERSION = ".".join(map(str, llvm.llvm_version_info))
+
+
+@functools.cache
+def _initialize() -> None:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+
+
+def _machine(target: Target, level: int) -> llvm.TargetMachine:
+    _initialize()
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, features=target.features, opt=level, reloc="pic", codemodel="small", jit=True
+    )
+
+
+def _parse(text: str, target: Target, machine: llvm.TargetMachine) -> llvm.ModuleRef:
+    # A context of its own frees the module's types and constants along with it.
+    header = f'target triple = "{target.triple}"\ntarget datalayout = "{machine.target_data}"\n'
+    module = llvm.parse_assembly(header + text, llvm.create_context())
+    module.verify()
+    return module
+
+
+def object_code(text: str, target: Target, level: int = 2) -> bytes:
+    with _machine(target, level) as machine, _parse(text, target, machine) as module:
+        return machine.emit_object(module)
+
+
+def assembly(text: str, target: Target) -> str:
+    with _machine(target, 2) as machine, _parse(text, target, machine) as module:
+        return machine.emit_assembly(module)
+
+
+def undefined_symbols(code: bytes) -> list[str]:
+    """The names that an ELF object uses and does not define."""
+    sections = {each.name(): each.data() for each in llvm.ObjectFileRef.from_data(code).sections() if each.name() in (b".symtab", b".strtab")}
+    starts = [name for name, _, _, section, _, _ in struct.iter_unpack("<IBBHQQ", sections.get(b".symtab", b"")) if name and not section]
+    return [sections[b".strtab"][start:].partition(b"\0")[0].decode() for start in starts]
+
+
+@functools.cache
+def _process() -> ctypes.CDLL:
+    return ctypes.CDLL(None)
+
+
+class Library:
+    """Object code loaded into this process. Each has an engine of its own, which frees the code when it goes."""
+
+    def __init__(self, code: bytes, symbols: Mapping[str, int] | None = None) -> None:
+        for name in undefined_symbols(code):
+            # LLVM would leave a null address in place of a missing helper, and the first call would crash.
+            if symbols and name in symbols:
+                llvm.add_symbol(name, symbols[name])
+            elif hasattr(_process(), name):
+                llvm.add_symbol(name, ctypes.cast(getattr(_process(), name), ctypes.c_void_p).value)
+            elif name != "_GLOBAL_OFFSET_TABLE_":
+                raise UnsupportedError(f"the compiled code needs the function {name}, which this process lacks")
+        machine = _machine(host(), 0)
+        self._engine = llvm.create_mcjit_compiler(_parse("", host(), machine), machine)
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        self._engine.finalize_object()
+
+    def address(self, name: str) -> int:
+        return self._engine.get_function_address(name)

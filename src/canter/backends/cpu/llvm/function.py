@@ -1,0 +1,247 @@
+"""Functions and modules of LLVM IR, with structured control flow.
+
+An instruction without side effects goes into the outermost scope where its operands exist, once. That does the work
+of loop-invariant code motion and of merging duplicates, so LLVM's optimiser need not run.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from canter.backends.cpu.llvm.registers import I1, I8, I32, I64, PTR, Reg, Scalar
+from canter.backends.cpu.target import Target
+
+
+class Module:
+    """Functions and globals. Every name in it is canter's own: users' text never reaches LLVM."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.functions: dict[str, Function] = {}
+        self.declarations: dict[str, str] = {}
+
+    def function(self, name: str, result: Scalar | None, *parameters: Scalar) -> Function:
+        self.functions[name] = Function(self, name, result, parameters)
+        return self.functions[name]
+
+    def __str__(self) -> str:
+        declared = [line for name, line in self.declarations.items() if name not in self.functions]
+        bits = self.target.vector_bytes * 8
+        attributes = f'attributes #0 = {{ nounwind "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}" }}'
+        return "\n".join([*declared, *map(str, self.functions.values()), attributes, ""])
+
+
+@dataclass
+class _Scope:
+    block: str  # the label of the basic block that is being written
+    is_loop: bool = False
+    lines: list[str] = field(default_factory=list)
+    known: dict[str, Reg] = field(default_factory=dict)
+
+
+@dataclass
+class Loop:
+    """A loop's counter and carried values. Assign the next values to `carry`; afterwards it holds the last ones."""
+
+    index: Reg
+    carry: list[Reg]
+    next: Reg | None = None  # set it to step by a varying amount
+
+
+class Function:
+    def __init__(self, module: Module, name: str, result: Scalar | None, parameters: Sequence[Scalar]) -> None:
+        self.module, self.target, self.name, self.result = module, module.target, name, result
+        self.parameters = [Reg(self, f"%p{position}", scalar) for position, scalar in enumerate(parameters)]
+        self._scopes, self._allocations, self._numbers = [_Scope("entry")], list[str](), itertools.count()
+
+    def __str__(self) -> str:
+        result, parameters = self.result.text if self.result else "void", ", ".join(p.typed for p in self.parameters)
+        lines = [*self._allocations, *self._scopes[0].lines, "unreachable" if self.result else "ret void"]
+        body = "\n".join(line if line.endswith(":") else "  " + line for line in lines)
+        return f"define {result} @{self.name}({parameters}) #0 {{\nentry:\n{body}\n}}"
+
+    # Values
+
+    def constant(self, number: Any, scalar: Scalar = I64, lanes: int = 1) -> Reg:
+        text = scalar.literal(number)
+        return Reg(self, text if lanes == 1 else f"splat ({scalar.text} {text})", scalar, lanes, 0, number)
+
+    def vector(self, numbers: Sequence[Any], scalar: Scalar) -> Reg:
+        items = ", ".join(f"{scalar.text} {scalar.literal(number)}" for number in numbers)
+        return Reg(self, f"<{items}>", scalar, len(numbers))
+
+    def aligned(self, *operands: Any) -> list[Reg]:
+        """The operands as registers with equally many lanes."""
+        registers = [x for x in operands if isinstance(x, Reg)]
+        scalar, lanes = registers[0].scalar if registers else I64, max([x.lanes for x in registers], default=1)
+        return [x.splat(lanes) if isinstance(x, Reg) else self.constant(x, scalar, lanes) for x in operands]
+
+    def _define(self, text: str, scalar: Scalar, lanes: int, depth: int) -> Reg:
+        result = Reg(self, f"%v{next(self._numbers)}", scalar, lanes, depth)
+        self._scopes[depth].lines.append(f"{result.name} = {text}")
+        return result
+
+    def pure(self, text: str, scalar: Scalar, lanes: int, *operands: Reg, floor: int = 0) -> Reg:
+        depth = max(floor, *[x.depth for x in operands])
+        known = self._scopes[depth].known
+        if text not in known:
+            known[text] = self._define(text, scalar, lanes, depth)
+        return known[text].view(scalar)
+
+    def _here(self, text: str, scalar: Scalar | None = None, lanes: int = 1) -> Any:
+        if scalar is None:
+            return self._scopes[-1].lines.append(text)
+        return self._define(text, scalar, lanes, len(self._scopes) - 1)
+
+    # Calls
+
+    def _call_text(self, callee: str | Reg, result: str, arguments: Sequence[Reg]) -> str:
+        if isinstance(callee, str):
+            self.module.declarations[callee] = f"declare {result} @{callee}({', '.join(x.type for x in arguments)})"
+        name = f"@{callee}" if isinstance(callee, str) else callee.name
+        return f"call {result} {name}({', '.join(x.typed for x in arguments)})"
+
+    def pure_call(self, name: str, scalar: Scalar, lanes: int, *arguments: Reg) -> Reg:
+        return self.pure(self._call_text(name, scalar.spell(lanes), arguments), scalar, lanes, *arguments)
+
+    def call(self, callee: str | Reg, result: Scalar | None, *arguments: Reg | int) -> Any:
+        """Call by name or by address. Python ints are passed as 64-bit integers."""
+        registers = [x if isinstance(x, Reg) else self.constant(x) for x in arguments]
+        return self._here(self._call_text(callee, result.text if result else "void", registers), result)
+
+    def address(self, name: str, words: int = 0) -> Reg:
+        """The address of a function of this module, or of a global of so many zeroed words."""
+        if words:
+            self.module.declarations[name] = f"@{name} = global [{words} x i64] zeroinitializer, align 64"
+        return Reg(self, f"@{name}", PTR)
+
+    def checked(self, operation: str, a: Reg, b: Reg) -> tuple[Reg, Reg]:
+        """A signed 64-bit `add`, `sub` or `mul`, and whether it overflowed."""
+        pair = self._here(self._call_text(f"llvm.s{operation}.with.overflow.i64", "{i64, i1}", [a, b]), I64)
+        return tuple(self._here(f"extractvalue {{i64, i1}} {pair.name}, {i}", t) for i, t in enumerate((I64, I1)))
+
+    # Memory
+
+    def stack(self, size: int) -> Reg:
+        """So many bytes that last as long as the call, aligned to a cache line."""
+        slot = Reg(self, f"%v{next(self._numbers)}", PTR)
+        self._allocations.append(f"{slot.name} = alloca [{size} x i8], align {min(64, 1 << (size - 1).bit_length())}")
+        return slot
+
+    def load(self, pointer: Reg, scalar: Scalar, lanes: int = 1, mask: Reg | None = None, constant: bool = False) -> Reg:
+        """Lanes that the mask leaves out are zero and touch no memory. A vector of pointers gathers.
+
+        If the memory is `constant` during the call, the load may move ahead of the innermost loop.
+        """
+        type, operands = scalar.spell(lanes), [pointer]
+        if mask is None and pointer.lanes == 1:
+            text = f"load {type}, {pointer.typed}, align 1"
+        else:
+            operands += [self._mask(mask, lanes), self.constant(0, scalar, lanes)]
+            name = f"llvm.masked.{'gather' if pointer.lanes > 1 else 'load'}.{scalar.mangle(lanes)}"
+            text = self._aligned_call(name, type, operands, pointer)
+        if not constant:
+            return self._here(text, scalar, lanes)
+        return self.pure(text, scalar, lanes, *operands, floor=len(self._scopes) - 1 - self._scopes[-1].is_loop)
+
+    def fixed_word(self, pointer: Reg) -> Reg:
+        """A word that can always be read and never changes during the call, so that it is loaded once."""
+        return self.pure(f"load i64, {pointer.typed}", I64, 1, pointer)
+
+    def store(self, pointer: Reg, value: Reg, mask: Reg | None = None) -> None:
+        if mask is None and pointer.lanes == 1:
+            return self._here(f"store {value.typed}, {pointer.typed}, align 1")
+        name = f"llvm.masked.{'scatter' if pointer.lanes > 1 else 'store'}.{value.scalar.mangle(value.lanes)}"
+        return self._here(self._aligned_call(name, "void", [value, pointer, self._mask(mask, value.lanes)], pointer))
+
+    def _mask(self, mask: Reg | None, lanes: int) -> Reg:
+        return self.constant(1, I1, lanes) if mask is None else mask.splat(lanes)
+
+    def _aligned_call(self, name: str, result: str, operands: Sequence[Reg], pointer: Reg) -> str:
+        text = self._call_text(f"{name}.{PTR.mangle(pointer.lanes)}", result, operands)
+        return text.replace(pointer.typed, f"{pointer.type} align 1 {pointer.name}")
+
+    def prefetch(self, pointer: Reg, *, write: bool = False, level: int = 2) -> None:
+        """Ask for a cache line in L1 or L2. Any address is safe."""
+        self.call("llvm.prefetch.p0", None, pointer, *[self.constant(n, I32) for n in (int(write), 4 - level, 1)])
+
+    def atomic(self, operation: str, pointer: Reg, value: Any = None) -> Reg:
+        """A sequentially consistent `load`, `xchg`, `add` or `sub` of a 64-bit word. Returns what it held."""
+        if operation == "load":
+            return self._here(f"load atomic i64, {pointer.typed} seq_cst, align 8", I64)
+        return self._here(f"atomicrmw {operation} {pointer.typed}, {self.aligned(value)[0].typed} seq_cst", I64)
+
+    def pause(self) -> None:
+        """Tell the processor that this is a spin loop."""
+        if self.target.is_arm:
+            self.call("llvm.aarch64.hint", None, self.constant(1, I32))
+        else:
+            self.call("llvm.x86.sse2.pause", None)
+
+    # Control flow
+
+    def _label(self) -> str:
+        return f"b{next(self._numbers)}"
+
+    def _close(self, *before: str) -> _Scope:
+        scope = self._scopes.pop()
+        self._scopes[-1].lines += [*before, *scope.lines]
+        return scope
+
+    def _continue_at(self, label: str) -> None:
+        self._here(f"{label}:")
+        self._scopes[-1].block = label
+
+    def _phi(self, *sources: tuple[Reg, str]) -> str:
+        return f"phi {sources[0][0].type} " + ", ".join(f"[{value.name}, %{block}]" for value, block in sources)
+
+    def ret(self, value: Any = None) -> None:
+        result = self.constant(value, self.result or I8) if isinstance(value, int) else value
+        self._here("ret void" if result is None else f"ret {result.typed}")
+        self._continue_at(self._label())
+
+    @contextlib.contextmanager
+    def when(self, condition: Reg, carry: Sequence[Reg] = ()) -> Iterator[list[Reg]]:
+        """Run the block if the condition holds. It may replace items of the list, which afterwards holds either."""
+        then, after, values = self._label(), self._label(), list(carry)
+        self._scopes.append(_Scope(then))
+        yield values
+        self._here(f"br label %{after}")
+        last = self._close(f"br {condition.typed}, label %{then}, label %{after}", f"{then}:").block
+        before = self._scopes[-1].block
+        self._continue_at(after)
+        values[:] = [self._here(self._phi((a, before), (b, last)), a.scalar, a.lanes) for a, b in zip(carry, values)]
+
+    @contextlib.contextmanager
+    def loop(self, start: Any, end: Any, step: Any = 1, carry: Sequence[Reg] = ()) -> Iterator[Loop]:
+        """Count from `start` up to `end`."""
+        start, end = self.aligned(start, end)
+        with self.when(start < end, carry) as results:
+            with self.repeat([start, *carry]) as (values, until):
+                loop = Loop(values[0], values[1:])
+                yield loop
+                values[:] = [loop.index + step if loop.next is None else loop.next, *loop.carry]
+                until(values[0] >= end)
+            results[:] = values[1:]
+        loop.carry = results
+
+    @contextlib.contextmanager
+    def repeat(self, carry: Sequence[Reg] = ()) -> Iterator[tuple[list[Reg], Callable[[Reg], None]]]:
+        """Run the block, then again until the condition that it passes to `until` holds."""
+        body, after, conditions = self._label(), self._label(), list[Reg]()
+        self._scopes.append(_Scope(body, is_loop=True))
+        depth = len(self._scopes) - 1
+        current = [Reg(self, f"%v{next(self._numbers)}", x.scalar, x.lanes, depth) for x in carry]
+        values = list(current)
+        yield values, conditions.append
+        values[:] = [new.splat(old.lanes) for new, old in zip(values, current)]
+        self._here(f"br {conditions[0].typed}, label %{after}, label %{body}")
+        before, last = self._scopes[-2].block, self._scopes[-1].block
+        phis = [f"{x.name} = {self._phi((a, before), (b, last))}" for x, a, b in zip(current, carry, values)]
+        self._close(f"br label %{body}", f"{body}:", *phis)
+        self._continue_at(after)
+        values[:] = [self._here(self._phi((x, last)), x.scalar, x.lanes) for x in values]

@@ -1,0 +1,102 @@
+"""Planning whole programs, with their loops, branches and effects."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from canter import ops
+from canter.backends.cpu.planning import stage_rules  # noqa: F401
+from canter.backends.cpu.planning.expressions import Buffer
+from canter.backends.cpu.planning.fusion import Fuser, staged
+from canter.backends.cpu.planning.grouping import group
+from canter.backends.cpu.planning.stages import Case, Effect, Move, Plan, While
+from canter.backends.cpu.planning.tensors import Tensor
+from canter.errors import UnsupportedError
+from canter.program import Op, Program, TensorType, TupleType, Type
+
+# A StableHLO tuple is planned as a Python tuple of its parts, and a token as an empty one.
+staged(ops.tuple_)(lambda fuser, op, *parts: [parts])
+staged(ops.get_tuple_element)(lambda fuser, op, parts: [parts[op["index"]]])
+staged(ops.after_all)(lambda fuser, op, *tokens: [()])
+
+
+def _leaves(items: Sequence[Any]) -> Iterator[Tensor]:
+    for item in items:
+        yield from _leaves(item) if isinstance(item, tuple) else [item]
+
+
+def _fresh(type: Type) -> Any:
+    if isinstance(type, TensorType):
+        return Tensor.stored(Buffer(type.size, type.dtype), type.shape)
+    return tuple(map(_fresh, type.elements)) if isinstance(type, TupleType) else ()
+
+
+def _buffers(items: Sequence[Any]) -> list[Any]:
+    return [x.buffer for x in _leaves(items)]
+
+
+def _move_all(fuser: Fuser, targets: Sequence[Buffer], items: Sequence[Any], may_borrow: bool = False) -> None:
+    held = [fuser.dense(x) for x in _leaves(items)]
+    fuser.steps += [Move(target, source, may_borrow) for target, source in zip(targets, held, strict=True)]
+
+
+def _settle_captures(fuser: Fuser, op: Op) -> None:
+    for value in op.inputs[len(op.operands) :]:
+        fuser.settle(fuser.values[value])
+
+
+@staged(ops.while_)
+def _while(fuser: Fuser, op: Op, *initial: Any) -> list[Any]:
+    _settle_captures(fuser, op)
+    changes = [new is not old for new, old in zip(op["body"].results, op["body"].parameters)]
+    state = [_fresh(value.type) if changed else x for value, x, changed in zip(op.results, initial, changes)]
+    fuser.settle(tuple(state))
+
+    def changing(items: Sequence[Any]) -> list[Any]:
+        return [item for item, changed in zip(items, changes) if changed]
+
+    carried = _buffers(changing(state))
+    _move_all(fuser, carried, changing(initial))
+    cond, body = Fuser(fuser.values), Fuser(fuser.values)
+    predicate = cond.dense(*cond.run(op["cond"], state))
+    # The next state goes by way of spare buffers, since one item's old value may be another's new one.
+    spare = [Buffer(buffer.size, buffer.dtype) for buffer in carried]
+    _move_all(body, spare, changing(body.run(op["body"], state)))
+    body.steps += map(Move, carried, spare)
+    fuser.add(While(carried, group(cond.steps, [predicate]), predicate, group(body.steps, [])))
+    return state
+
+
+@staged(ops.case)
+def _case(fuser: Fuser, op: Op, index: Tensor) -> list[Any]:
+    _settle_captures(fuser, op)
+    results, branches = [_fresh(value.type) for value in op.results], []
+    for block in op["branches"]:
+        branch = Fuser(fuser.values)
+        _move_all(branch, _buffers(results), branch.run(block, ()))
+        branches.append(group(branch.steps, []))
+    fuser.add(Case(fuser.wide_integer(index), branches, _buffers(results)))
+    return results
+
+
+@staged(ops.check_size, ops.check_that, ops.print_values)
+def _effect(fuser: Fuser, op: Op, *operands: Tensor) -> tuple[()]:
+    fuser.add(Effect(op, [fuser.dense(x) for x in operands]))
+    return ()
+
+
+@staged(ops.define_size)
+def _define_size(fuser: Fuser, op: Op, value: Tensor) -> tuple[()]:
+    fuser.add(Effect(op, [fuser.wide_integer(value)], defines=op["symbol"]))
+    return ()
+
+
+def plan(program: Program) -> Plan:
+    """The steps that compute a program of primitive ops."""
+    if not all(isinstance(type, TensorType) for type in program.parameter_types + program.result_types):
+        raise UnsupportedError("a compiled function's parameters and results must be tensors")
+    fuser = Fuser({})
+    parameters, results = ([_fresh(type) for type in types] for types in (program.parameter_types, program.result_types))
+    _move_all(fuser, _buffers(results), fuser.run(program, parameters), may_borrow=True)
+    return Plan(_buffers(parameters), group(fuser.steps, []), _buffers(results))

@@ -1,0 +1,174 @@
+"""Deciding which values are stored. Everything else is computed where it is read, by propagating indices."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from canter import dtypes, ops
+from canter.backends.cpu import primitives
+from canter.backends.cpu.planning import expressions, views
+from canter.backends.cpu.planning.expressions import Buffer, Constant, Expr, Load
+from canter.backends.cpu.planning.index import Indices, combine, flatten, row_major
+from canter.backends.cpu.planning.stages import Nest, Step, Store
+from canter.backends.cpu.planning.tensors import Reader, Tensor, following_strides, in_memory_order, iterate, leading_load
+from canter.errors import UnsupportedError
+from canter.program import Block, Op, OpKind, TensorType, Value, sizes
+
+RECOMPUTE_COST = 3  # cycles for a vector, below which computing a value twice beats storing it
+ROW_COST = 16  # what may be computed in line once for each row of a broadcast
+DEEPEST = 130  # keeps Python's recursion, and the size of one loop body, within bounds
+LARGEST = 500
+
+# For the ops that always make a stage: each takes the fuser, the op and the operands, and returns the results.
+STAGED: dict[OpKind, Callable[..., Sequence[Any]]] = {}
+UPDATES = (ops.dynamic_update_slice, ops.scatter)
+
+
+def staged(*kinds: OpKind) -> Callable[[Any], Any]:
+    def register(rule: Any) -> Any:
+        STAGED.update(dict.fromkeys(kinds, rule))
+        return rule
+
+    return register
+
+
+def _shared_values(block: Block) -> set[Value]:
+    """The values that several stages may read. Elementwise ops that all end in one value count as one reader."""
+    readers: dict[Value, set[Any]] = {value: {block} for value in block.results}
+    for op in reversed(block.ops):
+        own = readers.get(op.results[0], ()) if op.kind.is_elementwise else ()
+        (home,) = own if len(own) == 1 else (None,)
+        joins = isinstance(home, Op) and home.kind.is_elementwise
+        for value in op.inputs:
+            readers.setdefault(value, set()).add(home if joins else op)
+    return {value for value, homes in readers.items() if len(homes) > 1}
+
+
+class Fuser:
+    """Turns the ops of one block into steps."""
+
+    def __init__(self, values: dict[Value, Any], can_store: bool = True) -> None:
+        self.values, self.can_store = values, can_store
+        self.steps: list[Step] = []
+
+    def run(self, block: Block, arguments: Iterable[Any]) -> list[Any]:
+        self.values.update(zip(block.parameters, arguments))
+        shared = _shared_values(block) if self.can_store else set()
+        updated = {x for op in block.ops if op.kind in UPDATES for x in op.operands[: len(op.results)]}
+        for count, op in enumerate(block.ops):
+            operands = [self.values[value] for value in op.operands]
+            results = self._lower(op, operands)
+            self.values.update(zip(op.results, results, strict=True))
+            if not self.can_store or not results or not isinstance(x := results[0], Tensor) or not x.inputs:
+                continue
+            if op.result in shared and op.result in block.results:
+                self.dense(x)
+            elif op.result in shared and not self._is_cheap(x):
+                self.settle(x)
+            # A slice that was read after its operand's update in place would force a copy of the whole operand.
+            reads_updated = not updated.isdisjoint(op.operands) and x.size != operands[0].size
+            if reads_updated or x.depth > DEEPEST or (count % 64 == 0 and len(x.graph()) > LARGEST):
+                self.store(x)
+        return [self.values[value] for value in block.results]
+
+    def _lower(self, op: Op, operands: list[Any]) -> Sequence[Any]:
+        types = [value.type for value in op.results]
+        if types and not op.has_effect and all(isinstance(type, TensorType) and 0 in type.shape for type in types):
+            return [self.filled(type, expressions.number(0, type.dtype)) for type in types]
+        if op.kind is ops.literal and (scalar := ops.known_scalar(op.result)) is not None:
+            return [self.filled(op.result.type, Constant(op.result.dtype, scalar))]
+        if op.kind in STAGED and (results := STAGED[op.kind](self, op, *operands)) is not None:
+            return results
+        if op.kind is ops.broadcast_in_dim or op.kind is primitives.strided:
+            self._before_repeating(op, *operands)
+        if op.kind in (ops.gather, ops.dynamic_slice) and any(x.buffer and x.buffer.is_product for x in operands[0].graph()):
+            self.settle(operands[0])
+        if op.kind is ops.gather and op["offset_dims"]:
+            self.settle(operands[1])
+        is_view = op.kind in views.RULES and op.kind not in (ops.gather, primitives.pack)
+        rule = views.RULES.get(op.kind, views.elementwise)
+        cost = 0 if is_view else 4 if op.kind in views.RULES else expressions.cost(op.kind)
+        shape, dtype = op.result.shape, op.result.dtype
+        return [Tensor(shape, dtype, lambda read, at: rule(op, read, at, *operands), operands, cost, op, self.steps)]
+
+    def filled(self, type: TensorType, value: Expr) -> Tensor:
+        return Tensor(type.shape, type.dtype, lambda read, at: value, scope=self.steps)
+
+    def _is_cheap(self, x: Tensor) -> bool:
+        graph = x.graph()
+        if (work := sum(each.cost for each in graph)) == 0:
+            return len(graph) < 32
+        large = [each.buffer for each in graph if each.buffer and 2 * sizes.typical(each.buffer.size) > sizes.typical(x.size)]
+        return work <= RECOMPUTE_COST and len(large) <= 1 and not any(buffer.is_product for buffer in large)
+
+    def _before_repeating(self, op: Op, x: Tensor) -> None:
+        """A view that repeats elements would repeat the work of computing them, but along the innermost loops."""
+        if not self.can_store or op.result.type.size == x.size:
+            return
+        work = sum(each.cost for each in x.graph())
+        if op.kind is ops.broadcast_in_dim:
+            varying = [axis for axis, size in zip(op["broadcast_dimensions"], x.shape) if size != 1]
+            leading = [axis for axis, size in enumerate(op["shape"]) if size != 1][: len(varying)]
+            if varying == leading and work <= ROW_COST:
+                return
+        if work:
+            self.settle(x)
+
+    def settle(self, x: Any) -> None:
+        """Store whatever is computed beneath the views of a tensor."""
+        pending = [x]
+        while pending:
+            each = pending.pop()
+            if isinstance(each, tuple):
+                pending += each
+            elif each.cost:
+                self.store(each)
+            else:
+                pending += each.inputs
+
+    def store(self, x: Tensor, is_dense: bool = False) -> Tensor:
+        """Compute a tensor into a new buffer, in row-major order or in the order of its inputs."""
+        variables, at, (value,) = iterate(x.shape, lambda read, at: [read(x, at)])
+        loops = list(itertools.chain(*variables))
+        lead = leading_load([value], loops)
+        strides = row_major(x.shape) if is_dense else following_strides(x.shape, variables, lead)
+        target = Load(x.dtype, Buffer(x.size, x.dtype), combine(zip(at, strides)))
+        order = in_memory_order(loops, lead if lead and lead.buffer.is_product else target)
+        self.add(Nest(order, [Store(target, value)], sources=sources(x)))
+        result = Tensor.stored(target.buffer, x.shape, strides)
+        if x.scope is self.steps:  # a buffer that a branch or a loop's body fills is of no use outside it
+            x.become(result)
+        return result
+
+    def add(self, step: Step) -> None:
+        if not self.can_store:
+            raise UnsupportedError("the region of a reduction, scatter or sort may hold only ops on scalars")
+        self.steps.append(step)
+
+    def dense(self, x: Tensor) -> Buffer:
+        """A buffer that holds just this tensor, in row-major order."""
+        _, at, (value,) = iterate(x.shape, lambda read, at: [read(x, at)], split=False)
+        if isinstance(value, Load) and not value.guards and value.buffer.size == x.size and value.index == flatten(at, x.shape):
+            return value.buffer
+        return self.store(x, is_dense=True).buffer  # type: ignore[return-value]
+
+    def apply(self, region: Block, arguments: Sequence[Expr]) -> list[Expr]:
+        """A region on scalars, applied to expressions."""
+        inner = Fuser(self.values, can_store=False)
+        results, read = inner.run(region, [inner.filled(TensorType((), x.dtype), x) for x in arguments]), Reader()
+        return [read(x, ()) for x in results]
+
+    def wide_integer(self, x: Tensor) -> Buffer:
+        """An integer scalar as an int64 in memory."""
+        return self.dense(Tensor((), dtypes.int64, lambda read, at: views.as_index(read(x, ())), [x]))
+
+
+def sources(*tensors: Tensor) -> list[Op]:
+    """The ops that reading these tensors computes."""
+    return list(dict.fromkeys(each.op for x in tensors for each in reversed(x.graph()) if each.op))
+
+
+def read_all(tensors: Sequence[Tensor]) -> Callable[[Reader, Indices], list[Expr]]:
+    return lambda read, at: [read(x, at) for x in tensors]

@@ -1,0 +1,174 @@
+"""Fusing stages that are stored apart: epilogues into products, and stages over the same rows into one kernel.
+
+Stages only ever move later, to just before the first step that reads their results.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+
+from canter.backends.cpu.planning.expressions import Buffer, Load
+from canter.backends.cpu.planning.index import Var, extent, position
+from canter.backends.cpu.planning.stages import Effect, Kernel, Nest, Product, Sort, Stage, Step, Store
+from canter.program import Size, sizes
+
+LARGEST_ROW = 256 << 10  # bytes that one row of a kernel may touch and still stay in L2
+TINY_KERNEL = 32 << 10  # bytes; a kernel this small would not be shared among threads anyway
+FEWEST_ROWS = 8
+NARROW = 128  # a product with no more depth or columns than this costs little more than its memory traffic
+MOST_STAGES = 24
+
+
+def group(steps: Sequence[Step], needed_later: Sequence[Buffer]) -> list[Step]:
+    grouped = _share_rows(_attach_epilogues(_without_unused(steps, needed_later), needed_later))
+    readers = _readers(grouped, needed_later)
+    for step in grouped:
+        if isinstance(step, Kernel) and step.rows is not None:
+            step.scratch = [buffer for buffer in step.writes if readers[buffer] == [step]]
+    return grouped
+
+
+def _readers(steps: Sequence[Step], needed_later: Sequence[Buffer]) -> dict[Buffer, list[Step | None]]:
+    readers: dict[Buffer, list[Step | None]] = defaultdict(list)
+    for step in (*steps, None):
+        for buffer in dict.fromkeys(step.reads if step else needed_later):
+            readers[buffer].append(step)
+    return readers
+
+
+def _without_unused(steps: Sequence[Step], needed_later: Sequence[Buffer]) -> list[Step]:
+    needed, kept = set(needed_later), []
+    for step in reversed(steps):
+        if not isinstance(step, Stage) or not needed.isdisjoint(step.writes):
+            kept.append(step)
+            needed.update(step.reads)
+    return kept[::-1]
+
+
+def _attach_epilogues(steps: Sequence[Step], needed_later: Sequence[Buffer]) -> list[Step]:
+    readers, replaced = _readers(steps, needed_later), dict[Step, Step | None]()
+    for product in steps:
+        if not isinstance(product, Product):
+            continue
+        nest, *others = readers[product.result]
+        if not isinstance(nest, Nest) or nest in replaced or (rows := _rows_as_epilogue(nest, product)) is None:
+            continue
+        element, target = (Load(product.result.dtype, product.result, position(nest.variables)) for _ in range(2))
+        epilogue = dataclasses.replace(nest, stores=nest.stores + [Store(target, element)] * bool(others))
+        fused = dataclasses.replace(product, epilogue=epilogue, epilogue_rows=rows, sources=product.sources + nest.sources)
+        replaced.update({product: None, nest: fused})
+    return [kept for step in steps if (kept := replaced.get(step, step))]
+
+
+def _rows_as_epilogue(nest: Nest, product: Product) -> int | None:
+    """If the nest can run tile by tile: how many of its variables go over rows. The rest merge into one of columns."""
+    variables, in_order = nest.variables, position(nest.variables)
+    loads = [load for load in nest.loads if load.buffer is product.result]
+    if nest.reduction or nest.ordered or any(load.guards or load.index != in_order for load in loads):
+        return None
+    for count in range(len(variables)):
+        if extent(variables[:count]) == product.row_count and extent(columns := variables[count:]) == product.columns:
+            pairs = zip(columns, columns[1:])
+            merges = all(index.stride(a) == index.stride(b) * b.extent for a, b in pairs for index in nest.indices)
+            return count if merges else None
+    return None
+
+
+def _rows_of(load: Load, variables: Sequence[Var]) -> Size:
+    """The most equal parts into which the loops can be cut such that each touches just its own part of the buffer.
+
+    Every index is in range, so if the outer variables step through the buffer in order the inner ones stay inside.
+    """
+    rows: Size = 1
+    for var in variables if load.is_strided else ():
+        if load.index.stride(var) * var.extent * rows != load.buffer.size:
+            break
+        rows *= var.extent
+    return rows
+
+
+def _accesses(stage: Stage, buffer: Buffer) -> list[Size]:
+    if isinstance(stage, Sort):
+        return [1]
+    nest = stage if isinstance(stage, Nest) else stage.epilogue
+    variables = nest.variables if isinstance(stage, Nest) else nest.variables[: stage.epilogue_rows]
+    found = [_rows_of(node, variables) for node in nest.nodes if isinstance(node, Load) and node.buffer is buffer]
+    if isinstance(stage, Product):
+        found += [_rows_of(stage.left, stage.batch + stage.rows)] * (stage.left.buffer is buffer)
+        found += [1] * (stage.right.buffer is buffer)
+    return found
+
+
+def _common_divisor(a: Size, b: Size) -> Size:
+    for small, large in ((a, b), (b, a)):
+        if sizes.exact_quotient(large, small) is not None:
+            return small
+    return math.gcd(a, b) if isinstance(a, int) and isinstance(b, int) else 1
+
+
+def _can_share(stage: Stage) -> bool:
+    if isinstance(stage, Product):
+        # Each block of rows reads the whole right operand, so a product with a large one is better split by columns.
+        small, large = sorted(map(sizes.typical, (extent(stage.depth), stage.columns)))
+        return small <= NARROW and large <= 8 * sizes.typical(stage.row_count) and _can_share(stage.epilogue)
+    return isinstance(stage, Nest) and not stage.is_update
+
+
+def _joint_rows(kernels: Sequence[Kernel], stage: Stage) -> Size | None:
+    """The rows of one kernel made of these and the stage, if there is a worthwhile one."""
+    stages = [*(each for kernel in kernels for each in kernel.stages), stage]
+    written = [buffer for each in stages for buffer in each.writes]
+    counts = [kernel.rows for kernel in kernels if kernel.rows is not None]
+    counts += [rows for buffer in set(written) & set(stage.reads) for each in stages for rows in _accesses(each, buffer)]
+    rows = counts[0]
+    for count in counts:
+        rows = _common_divisor(rows, count)
+    if rows == 0 or len(stages) > MOST_STAGES:
+        return None
+    shares = [sizes.exact_quotient(buffer.size * buffer.dtype.itemsize, rows) for buffer in written]
+    if any(share is None for share in shares) or any(sizes.exact_quotient(_domain(each), rows) is None for each in stages):
+        return None
+    footprint = sum(map(sizes.typical, shares))
+    if any(isinstance(each, Product) and each.row_count != rows for each in stages):
+        return None
+    if sizes.typical(rows) < FEWEST_ROWS:
+        work = sum(_domain(each) * (extent(each.reduction.variables) if isinstance(each, Nest) and each.reduction else 1) for each in stages)
+        is_tiny = isinstance(work, int) and 4 * work <= TINY_KERNEL and not any(isinstance(each, Product) for each in stages)
+        return rows if is_tiny else None
+    return rows if footprint <= LARGEST_ROW else None
+
+
+def _domain(stage: Stage) -> Size:
+    return stage.row_count if isinstance(stage, Product) else extent(stage.variables) if isinstance(stage, Nest) else 1
+
+
+def _share_rows(steps: Sequence[Step]) -> list[Step]:
+    result: dict[Step, None] = {}
+    joinable: dict[Buffer, Kernel] = {}  # the kernels that nothing has read from yet, by what they write
+
+    def close(kernels: Sequence[Kernel]) -> None:
+        for buffer in (buffer for kernel in kernels for buffer in kernel.writes):
+            joinable.pop(buffer, None)
+
+    for step in steps:
+        producers = list(dict.fromkeys(joinable[buffer] for buffer in step.reads if buffer in joinable))
+        close(producers)
+        if not isinstance(step, Stage):
+            if not isinstance(step, Effect):  # a read that moved past an update in place would force a copy
+                joinable.clear()
+            result[step] = None
+            continue
+        kernel, can_share = Kernel([step]), _can_share(step)
+        by_size = sorted(producers, key=lambda each: -max(sizes.typical(b.size) for b in each.writes if b in step.reads))
+        for chosen in [producers, *([each] for each in by_size if len(producers) > 1)] if producers and can_share else []:
+            if (rows := _joint_rows(chosen, step)) is not None:
+                kernel = Kernel([*(stage for each in chosen for stage in each.stages), step], rows)
+                for each in chosen:
+                    del result[each]
+                break
+        result[kernel] = None
+        joinable.update(dict.fromkeys(kernel.writes if can_share else (), kernel))
+    return list(result)

@@ -1,0 +1,168 @@
+"""Index arithmetic: sums of loop variables, and of quotients, remainders and data where those cannot be avoided."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from canter.program import Shape, Size, sizes
+
+
+@dataclass(frozen=True)
+class Var:
+    """A loop variable, from 0 up to its extent."""
+
+    number: int
+    extent: Size
+
+
+@dataclass(frozen=True)
+class Part:
+    """The quotient, rounded down, or the remainder of an index by a positive size."""
+
+    index: Index
+    divisor: Size
+    is_remainder: bool
+
+
+class Index:
+    """`offset + sum(coefficient * term)`. A term is a `Var`, a `Part`, or an int64 expression."""
+
+    __slots__ = ("_hash", "offset", "terms")
+
+    def __init__(self, terms: dict[Any, Size] | None = None, offset: Size = 0) -> None:
+        self.terms, self.offset = terms or {}, offset
+        self._hash = hash((frozenset(self.terms.items()), offset))
+
+    @classmethod
+    def of(cls, term: Any) -> Index:
+        return ZERO if isinstance(term, Var) and term.extent == 1 else cls({term: 1})
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Index) and self.offset == other.offset and self.terms == other.terms
+
+    def __add__(self, other: Index | Size) -> Index:
+        if not isinstance(other, Index):
+            return self if other == 0 else Index(self.terms, self.offset + other)
+        return combine([(self, 1), (other, 1)])
+
+    def __mul__(self, factor: Size) -> Index:
+        return self if factor == 1 else combine([(self, factor)])
+
+    def __neg__(self) -> Index:
+        return self * -1
+
+    def __sub__(self, other: Index | Size) -> Index:
+        return self + -other
+
+    def stride(self, var: Var) -> Size:
+        return self.terms.get(var, 0)
+
+    @property
+    def is_affine(self) -> bool:
+        return all(isinstance(term, Var) for term in self.terms)
+
+    def nested(self) -> Iterator[Index]:
+        """This index and those inside its quotients and remainders."""
+        yield self
+        for term in self.terms:
+            if isinstance(term, Part):
+                yield from term.index.nested()
+
+    def range(self) -> tuple[Size, Size] | None:
+        """The least and the greatest value, if they can be told."""
+        low = high = self.offset
+        for term, coefficient in self.terms.items():
+            if isinstance(term, Var) or (isinstance(term, Part) and term.is_remainder):
+                least, most = 0, (term.extent if isinstance(term, Var) else term.divisor) - 1
+            elif isinstance(term, Part) and (inner := term.index.range()):
+                least, most = (sizes.floordiv(end, term.divisor) for end in inner)
+            else:
+                return None
+            if not sizes.at_most(0, coefficient):
+                if not sizes.at_most(coefficient, 0):
+                    return None
+                least, most = most, least
+            low, high = low + least * coefficient, high + most * coefficient
+        return low, high
+
+    def is_natural(self) -> bool:
+        """Whether the index is certainly never negative."""
+        return (span := self.range()) is not None and sizes.at_most(0, span[0])
+
+    def __divmod__(self, divisor: Size) -> tuple[Index, Index]:
+        if divisor == 1:
+            return self, ZERO
+        whole, rest = {}, {}
+        for term, coefficient in self.terms.items():
+            if (share := sizes.exact_quotient(coefficient, divisor)) is None:
+                rest[term] = coefficient
+            else:
+                whole[term] = share
+        if isinstance(divisor, int) and isinstance(self.offset, int):
+            carried: Size | None = self.offset // divisor
+        else:
+            carried = sizes.exact_quotient(self.offset, divisor)
+        quotient = Index(whole, 0 if carried is None else carried)
+        left = Index(rest, self.offset - quotient.offset * divisor)
+        if left == ZERO or ((span := left.range()) and sizes.at_most(0, span[0]) and sizes.at_most(span[1] + 1, divisor)):
+            return quotient, left
+        return quotient + Index.of(Part(left, divisor, False)), Index.of(Part(left, divisor, True))
+
+
+ZERO = Index()
+Indices = tuple[Index, ...]
+
+
+def combine(parts: Iterable[tuple[Index, Size]]) -> Index:
+    """The sum of `index * factor`, with each quotient and its remainder put back together where both appear."""
+    terms: dict[Any, Size] = {}
+    offset: Size = 0
+    for index, factor in parts:
+        offset = offset + index.offset * factor if index.offset != 0 else offset
+        for term, coefficient in index.terms.items():
+            scaled = factor if coefficient == 1 else coefficient * factor
+            terms[term] = terms[term] + scaled if term in terms else scaled
+    terms = {term: coefficient for term, coefficient in terms.items() if coefficient != 0}
+    for term, coefficient in terms.items():
+        if isinstance(term, Part) and term.is_remainder:
+            quotient = Part(term.index, term.divisor, False)
+            if terms.get(quotient) == coefficient * term.divisor:
+                others = {key: value for key, value in terms.items() if key not in (term, quotient)}
+                return combine([(Index(others, offset), 1), (term.index, coefficient)])
+    return Index(terms, offset)
+
+
+def row_major(shape: Sequence[Size]) -> Shape:
+    """The strides of a dense array."""
+    strides: list[Size] = [1] * len(shape)
+    for axis in reversed(range(len(shape) - 1)):
+        strides[axis] = strides[axis + 1] * shape[axis + 1]
+    return tuple(strides)
+
+
+def flatten(indices: Sequence[Index], shape: Sequence[Size]) -> Index:
+    return combine(zip(indices, row_major(shape)))
+
+
+def position(variables: Sequence[Var]) -> Index:
+    """The number of the iteration that nested loops over these variables are in."""
+    return flatten([Index.of(var) for var in variables], [var.extent for var in variables])
+
+
+def unflatten(flat: Index, shape: Shape) -> Indices:
+    indices = [ZERO] * len(shape)
+    varying = [axis for axis, size in enumerate(shape) if size != 1]
+    for axis in reversed(varying[1:]):
+        flat, indices[axis] = divmod(flat, shape[axis])
+    if varying:
+        indices[varying[0]] = flat
+    return tuple(indices)
+
+
+def extent(variables: Iterable[Var]) -> Size:
+    return sizes.product(var.extent for var in variables)

@@ -1,0 +1,212 @@
+"""The ops that become stages: reductions, products, updates in place and sorts."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+from canter import ops
+from canter.backends.cpu import primitives
+from canter.backends.cpu.planning import views
+from canter.backends.cpu.planning.expressions import Argument, Buffer, Expr, Load
+from canter.backends.cpu.planning.fusion import Fuser, read_all, sources, staged
+from canter.backends.cpu.planning.index import ZERO, Index, Indices, Var, combine, extent, flatten, position
+from canter.backends.cpu.planning.stages import Move, Nest, Product, Reduction, Sort, Store
+from canter.backends.cpu.planning.tensors import (
+    Reader,
+    Tensor,
+    following_strides,
+    in_memory_order,
+    iterate,
+    leading_load,
+    necessary,
+)
+from canter.backends.cpu.target import Tile
+from canter.program import Op, Size, sizes
+
+UNROLLED_ELEMENTS = 4  # a reduction this short is written out, so that it fuses as elementwise ops do
+JOINED_IN_LINE = 4
+SHORTEST_DEPTH = 8  # of one call of a micro-kernel; shorter runs are first copied side by side
+
+
+def _chain(groups: Sequence[Sequence[Var]], axes: Sequence[int] | None = None) -> list[Var]:
+    return list(itertools.chain(*(groups if axes is None else [groups[axis] for axis in axes])))
+
+
+def _unrolled(fuser: Fuser, op: Op, x: Tensor, initial: Tensor) -> Tensor:
+    axes, start = sorted(op["dimensions"]), ops.known_scalar(op.operands[1])
+    kind = ops.combiner_kind(op["body"])
+    skips_start = kind is not None and start is not None and start == ops.identity(kind, x.dtype)
+
+    def rule(read: Reader, at: Indices) -> Expr:
+        items = [] if skips_start and x.size != 0 else [read(initial, ())]
+        for offsets in itertools.product(*(range(x.shape[axis]) for axis in axes)):
+            full = list(at)
+            for axis, offset in zip(axes, offsets):
+                full.insert(axis, ZERO + offset)
+            items.append(read(x, tuple(full)))
+        while len(items) > 1:
+            items[:2] = fuser.apply(op["body"], items[:2])
+        return items[0]
+
+    cost = UNROLLED_ELEMENTS * (1 + sum(each.cost for each in x.graph()))
+    return Tensor(op.result.shape, x.dtype, rule, [x, initial], cost, op, fuser.steps)
+
+
+@staged(ops.reduce, primitives.running)
+def _reduce(fuser: Fuser, op: Op, *operands: Tensor) -> list[Tensor]:
+    inputs, initial, is_running = operands[: len(op.results)], operands[len(op.results) :], op.kind is not ops.reduce
+    shape, axes = inputs[0].shape, sorted([op["dimension"]] if is_running else op["dimensions"])
+    count = sizes.product(shape[axis] for axis in axes)
+    is_short = all(isinstance(shape[axis], int) for axis in axes) and count <= UNROLLED_ELEMENTS
+    if is_short and len(inputs) == 1 and not is_running and sum(each.cost for each in inputs[0].graph()) < 32:
+        return [_unrolled(fuser, op, *operands)]
+    variables, at, values = iterate(shape, read_all(inputs))
+    kept, lead = ops.free_axes(len(shape), axes), leading_load(values, _chain(variables))
+    stored = list(range(len(shape))) if is_running else kept
+    result_shape = tuple(shape[axis] for axis in stored)
+    strides = following_strides(result_shape, [variables[axis] for axis in stored], lead)
+    place = combine(zip([at[axis] for axis in stored], strides))
+    accumulators, elements = ([Argument(x.dtype) for x in inputs] for _ in range(2))
+    monoid = None if is_running else ops.combiner_kind(op["body"])
+    reduction = Reduction(
+        in_memory_order(_chain(variables, axes), lead if monoid else None),
+        [Reader()(x, ()) for x in initial],
+        list(values),
+        accumulators,
+        elements,
+        fuser.apply(op["body"], accumulators + elements),
+        monoid,
+        is_running,
+    )
+    stores = [Store(Load(x.dtype, Buffer(sizes.product(result_shape), x.dtype), place), x) for x in accumulators]
+    fuser.add(Nest(in_memory_order(_chain(variables, kept), lead), stores, reduction, sources=[*sources(*inputs), op]))
+    return [Tensor.stored(store.target.buffer, result_shape, strides) for store in stores]
+
+
+@staged(primitives.dense)
+def _dense(fuser: Fuser, op: Op, x: Tensor) -> list[Tensor]:
+    return [Tensor.stored(fuser.dense(x), x.shape)]
+
+
+def _strided_load(x: Tensor, at: Indices) -> Load | None:
+    value = Reader()(x, at)
+    return value if isinstance(value, Load) and value.is_strided else None
+
+
+@staged(primitives.product)
+def _product(fuser: Fuser, op: Op, left: Tensor, panels: Tensor) -> list[Tensor]:
+    count, columns, shape = op["batch"], op["columns"], op.result.shape
+    numbered = [Var(number, size) for number, size in enumerate((*left.shape, panels.shape[count], panels.shape[-1]))]
+    batch, rows, depth, (panel, lane) = numbered[:count], numbered[count : len(shape) - 1], numbered[len(shape) - 1 : -2], numbered[-2:]
+    left_at, right_at = (tuple(map(Index.of, each)) for each in (batch + rows + depth, [*batch, panel, *depth, lane]))
+
+    def in_place(x: Tensor, at: Indices) -> Load | None:
+        if _strided_load(x, at) is None and x.cost == 0:
+            fuser.settle(x)
+        return _strided_load(x, at)
+
+    a = in_place(left, left_at)
+    if a is None or _contiguous_depth(a, depth) < min(SHORTEST_DEPTH, sizes.typical(extent(depth))):
+        a = _strided_load(fuser.store(left, is_dense=True), left_at)
+    if panels.inputs and _reads_right_in_place(rows):
+        fuser.settle(*panels.inputs)
+    b = _strided_load(panels, right_at) if panels.buffer or _reads_right_in_place(rows) else None
+    if b is None or b.index.stride(lane) != 1:
+        b = _strided_load(fuser.store(panels, is_dense=True), right_at)
+    assert a is not None and b is not None
+    b = Load(b.dtype, b.buffer, b.index - Index.of(lane))
+    result = Buffer(sizes.product(shape), left.dtype, is_product=True)
+    row, column = Var(0, extent(batch + rows)), Var(1, columns)
+    element, target = (Load(left.dtype, result, position([row, column])) for _ in range(2))
+    copy = Nest([row, column], [Store(target, element)])
+    batch, rows, depth = ([var for var in each if var.extent != 1] for each in (batch, rows, depth))
+    fuser.add(Product(batch, rows, depth, panel, columns, a, b, Tile(*op["tile"]), result, copy, 1, [op]))
+    return [Tensor.stored(result, shape)]
+
+
+def _reads_right_in_place(rows: Sequence[Var]) -> bool:
+    """Packing pays only if each panel is read many times."""
+    return sizes.typical(extent(rows)) <= 16
+
+
+def _contiguous_depth(load: Load, depth: Sequence[Var]) -> int:
+    varying = [var for var in depth if var.extent != 1]
+    run = varying[-1:]
+    for var in reversed(varying[:-1]):
+        if load.index.stride(var) != load.index.stride(run[0]) * run[0].extent:
+            break
+        run.insert(0, var)
+    return sizes.typical(extent(run))
+
+
+def _writable(fuser: Fuser, x: Tensor, others: Sequence[Tensor]) -> Buffer:
+    """A buffer with the tensor's elements, to be updated from the other tensors."""
+    source = fuser.dense(x)
+    for other in others:
+        if any(each.buffer is source for each in other.graph()):
+            fuser.store(other)
+    fuser.add(move := Move(Buffer(x.size, x.dtype), source, may_borrow=True))
+    return move.target
+
+
+def _write_box(fuser: Fuser, op: Op, buffer: Buffer, update: Tensor, starts: Sequence[Index], more: Sequence[Tensor] = ()) -> None:
+    variables, at, (value,) = iterate(update.shape, read_all([update]))
+    target = Load(update.dtype, buffer, flatten([i + start for i, start in zip(at, starts)], op.result.shape))
+    fuser.add(Nest(_chain(variables), [Store(target, value)], is_update=True, sources=[*sources(update, *more), op]))
+
+
+@staged(ops.dynamic_update_slice)
+def _update_slice(fuser: Fuser, op: Op, x: Tensor, update: Tensor, *starts: Tensor) -> list[Tensor]:
+    buffer, read = _writable(fuser, x, [update, *starts]), Reader()
+    firsts = [views.clamped(read(start, ()), size - length) for start, size, length in zip(starts, x.shape, update.shape)]
+    _write_box(fuser, op, buffer, update, firsts, starts)
+    return [Tensor.stored(buffer, x.shape)]
+
+
+@staged(ops.concatenate)
+def _concatenate(fuser: Fuser, op: Op, *parts: Tensor) -> list[Tensor] | None:
+    """A few plain parts are chosen among where they are read. Otherwise each is written to its place."""
+    graph = [each for x in parts for each in x.graph()]
+    if not fuser.can_store or (len(parts) <= JOINED_IN_LINE and len(graph) < 24 and sum(each.cost for each in graph) <= 2):
+        return None
+    buffer, axis = Buffer(op.result.type.size, op.result.dtype), op["dimension"]
+    start: Size = 0
+    for x in parts:
+        _write_box(fuser, op, buffer, x, [ZERO + (start if each == axis else 0) for each in range(op.result.rank)])
+        start += x.shape[axis]
+    return [Tensor.stored(buffer, op.result.shape)]
+
+
+@staged(ops.scatter)
+def _scatter(fuser: Fuser, op: Op, *operands: Tensor) -> list[Tensor]:
+    count, window, vector_axis = len(op.results), op["update_window_dims"], op["index_vector_dim"]
+    inputs, indices, updates = operands[:count], operands[count], operands[count + 1 :]
+    shape, moved = inputs[0].shape, op["scatter_dims_to_operand_dims"]
+    batched = list(zip(op["input_batching_dims"], op["scatter_indices_batching_dims"]))
+    buffers = [_writable(fuser, x, operands[count:]) for x in inputs]
+
+    def body(read: Reader, at: Indices) -> list[Expr]:
+        place, batch = views.window_index(at, len(shape), window, op["inserted_window_dims"], batched, vector_axis)
+        for axis, start in zip(moved, views.index_vector(read, indices, batch, vector_axis, len(moved))):
+            place[axis] += Index.of(views.as_index(start))
+        checked = {*moved, *op["inserted_window_dims"]}
+        guards = necessary(*(guard for axis in sorted(checked) for guard in (place[axis], -place[axis] + (shape[axis] - 1))))
+        old, targets = ([Load(buffer.dtype, buffer, flatten(place, shape), guards) for buffer in buffers] for _ in range(2))
+        return [*targets, *fuser.apply(op["update_computation"], [*old, *(read(x, at) for x in updates)])]
+
+    variables, _, results = iterate(updates[0].shape, body)
+    scattered = ops.free_axes(len(variables), window)
+    apart = [scattered[source - (source > vector_axis)] for _, source in batched]
+    ordered = _chain(variables, [axis for axis in scattered if axis not in apart])
+    stores = [Store(target, value) for target, value in zip(results[:count], results[count:])]  # type: ignore[arg-type]
+    loops = _chain(variables, apart) + ordered + _chain(variables, window)
+    fuser.add(Nest(loops, stores, is_update=True, ordered=tuple(ordered), sources=[*sources(indices, *updates), op]))
+    return [Tensor.stored(buffer, shape) for buffer in buffers]
+
+
+@staged(primitives.sort_rows)
+def _sort(fuser: Fuser, op: Op, x: Tensor) -> list[Tensor]:
+    buffer = _writable(fuser, x, [])
+    fuser.add(Sort(buffer, sizes.product(x.shape[:-1]), x.shape[-1], [op]))
+    return [Tensor.stored(buffer, x.shape)]

@@ -1,0 +1,213 @@
+"""A plan: loop nests and products, grouped into kernels, among moves, checks and control flow."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from canter.backends.cpu.planning.expressions import Argument, Buffer, Expr, Load, walk
+from canter.backends.cpu.planning.index import Index, Var, extent
+from canter.backends.cpu.target import Tile
+from canter.program import Op, OpKind, Size, Symbol
+
+
+@dataclass(eq=False)
+class Store:
+    target: Load
+    value: Expr
+
+
+@dataclass(eq=False)
+class Reduction:
+    """Starting from `initial`, the accumulators become `combined` for each of `inputs`, which `elements` stand for."""
+
+    variables: list[Var]
+    initial: list[Expr]
+    inputs: list[Expr]
+    accumulators: list[Argument]
+    elements: list[Argument]
+    combined: list[Expr]
+    monoid: OpKind | None  # set if the order of combining is free
+    is_running: bool = False  # the stores happen after each element, not after the last
+
+
+@dataclass(eq=False)
+class Nest:
+    """Loops that store elements, each perhaps the result of a reduction."""
+
+    variables: list[Var]
+    stores: list[Store]
+    reduction: Reduction | None = None
+    is_update: bool = False  # it writes only part of its buffers
+    ordered: tuple[Var, ...] = ()  # iterations that may touch one element; no loop from the first on is shared out
+    sources: list[Op] = field(default_factory=list)
+
+    @functools.cached_property
+    def nodes(self) -> list[Expr]:
+        """Every expression, with the stores' targets."""
+        roots = [part for store in self.stores for part in (store.value, store.target)]
+        return list(walk(roots + ([*r.initial, *r.inputs, *r.combined] if (r := self.reduction) else [])))
+
+    @functools.cached_property
+    def loads(self) -> list[Load]:
+        targets = [store.target for store in self.stores]
+        return [node for node in self.nodes if isinstance(node, Load) and node not in targets]
+
+    @functools.cached_property
+    def indices(self) -> list[Index]:
+        return list(dict.fromkeys(inner for node in self.nodes for index in node.indices for inner in index.nested()))
+
+    @property
+    def reads(self) -> list[Buffer]:
+        return [load.buffer for load in self.loads]
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return [store.target.buffer for store in self.stores]
+
+
+@dataclass(eq=False)
+class Product:
+    """For each batch, a matrix product whose right operand is in panels of one tile's width.
+
+    Tiles of the result, dense over (batch, rows, columns), go to the epilogue. Its loads of `result` read the tile.
+    """
+
+    batch: list[Var]
+    rows: list[Var]
+    depth: list[Var]
+    panel: Var
+    columns: Size
+    left: Load
+    right: Load  # of each panel's first column
+    tile: Tile
+    result: Buffer
+    epilogue: Nest
+    epilogue_rows: int  # how many of the epilogue's variables run over batch and rows
+    sources: list[Op] = field(default_factory=list)
+
+    @property
+    def row_count(self) -> Size:
+        return extent(self.batch + self.rows)
+
+    @property
+    def reads(self) -> list[Buffer]:
+        return [self.left.buffer, self.right.buffer, *(b for b in self.epilogue.reads if b is not self.result)]
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return self.epilogue.writes
+
+
+@dataclass(eq=False)
+class Sort:
+    """Sorts rows of integers in place. Their length is a whole number of vectors."""
+
+    buffer: Buffer
+    rows: Size
+    length: Size
+    sources: list[Op] = field(default_factory=list)
+
+    @property
+    def reads(self) -> list[Buffer]:
+        return [self.buffer]
+
+    writes = reads
+
+
+Stage: TypeAlias = Nest | Product | Sort
+
+
+@dataclass(eq=False)
+class Kernel:
+    """Stages that threads run block by block over `rows`. `scratch` buffers exist for one block at a time.
+
+    A kernel of one stage has no rows: that stage is split in whatever way suits it.
+    """
+
+    stages: list[Stage]
+    rows: Size | None = None
+    scratch: list[Buffer] = field(default_factory=list)
+
+    @property
+    def reads(self) -> list[Buffer]:
+        return [buffer for stage in self.stages for buffer in stage.reads if buffer not in self.scratch]
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return [buffer for stage in self.stages for buffer in stage.writes if buffer not in self.scratch]
+
+
+@dataclass(eq=False)
+class Move:
+    """The target takes the source's contents: its very memory if nothing needs the source later, or else a copy."""
+
+    target: Buffer
+    source: Buffer
+    may_borrow: bool = False  # whether the target may be a donated argument's memory
+
+    @property
+    def reads(self) -> list[Buffer]:
+        return [self.source]
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return [self.target]
+
+
+@dataclass(eq=False)
+class Effect:
+    """A check, print or size definition, with a dense buffer for each operand."""
+
+    op: Op
+    reads: list[Buffer]
+    writes: tuple[()] = ()
+    defines: Symbol | None = None
+
+
+@dataclass(eq=False)
+class While:
+    """`body` ends by moving the next state into `state`. The items of `state` that it leaves alone are not listed."""
+
+    state: list[Buffer]
+    cond: list[Step]
+    predicate: Buffer
+    body: list[Step]
+    writes: tuple[()] = ()
+
+    @functools.cached_property
+    def reads(self) -> list[Buffer]:
+        return [*self.state, self.predicate, *(buffer for step in self.cond + self.body for buffer in step.reads)]
+
+
+@dataclass(eq=False)
+class Case:
+    """Each branch ends by moving its results into `writes`. The index is an int64."""
+
+    index: Buffer
+    branches: list[list[Step]]
+    writes: list[Buffer]
+
+    @functools.cached_property
+    def reads(self) -> list[Buffer]:
+        return [self.index, *(buffer for branch in self.branches for step in branch for buffer in step.reads)]
+
+
+Step: TypeAlias = Stage | Kernel | Move | Effect | While | Case
+
+
+@dataclass
+class Plan:
+    parameters: list[Buffer]
+    steps: list[Step]
+    results: list[Buffer]
+
+
+def kernels(steps: list[Step]) -> Iterator[Kernel]:
+    for step in steps:
+        if isinstance(step, Kernel):
+            yield step
+        for inner in [step.cond, step.body] if isinstance(step, While) else step.branches if isinstance(step, Case) else []:
+            yield from kernels(inner)

@@ -1,0 +1,125 @@
+"""Tensors as functions from an index to an expression, and the loop nests that store them when that is needed."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from canter.backends.cpu.planning.expressions import Buffer, Expr, Load, walk
+from canter.backends.cpu.planning.index import Index, Indices, Part, Var, combine, position, row_major
+from canter.dtypes import DType
+from canter.program import Op, Shape, Size, sizes
+
+T = TypeVar("T")
+Rule = Callable[["Reader", Indices], Expr]
+
+
+@dataclass(eq=False)
+class Tensor:
+    """A value that need not exist in memory. A view has no cost: it only changes indices."""
+
+    shape: Shape
+    dtype: DType
+    rule: Rule
+    inputs: Sequence[Tensor] = ()
+    cost: int = 0
+    op: Op | None = None
+    scope: Any = None  # the list of steps of the block that defines it
+    buffer: Buffer | None = None
+    depth: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.depth = 1 + max([x.depth for x in self.inputs], default=0)
+
+    @classmethod
+    def stored(cls, buffer: Buffer, shape: Shape, strides: Shape | None = None) -> Tensor:
+        steps = row_major(shape) if strides is None else strides
+        return cls(shape, buffer.dtype, lambda read, at: Load(buffer.dtype, buffer, combine(zip(at, steps)), read.guards), buffer=buffer)
+
+    def become(self, other: Tensor) -> None:
+        self.rule, self.inputs, self.cost, self.op, self.buffer, self.depth = other.rule, (), 0, None, other.buffer, 1
+
+    def graph(self) -> list[Tensor]:
+        """This tensor and all that reading it would compute or load."""
+        found, seen = [self], {self}
+        for tensor in found:
+            fresh = [x for x in dict.fromkeys(tensor.inputs) if x not in seen]
+            found += fresh
+            seen.update(fresh)
+        return found
+
+    @property
+    def size(self) -> Size:
+        return sizes.product(self.shape)
+
+
+class Reader:
+    """Reads tensors for one stage, so that what is read twice at one index is computed once."""
+
+    def __init__(self, guards: Indices = (), known: dict[Any, Expr] | None = None) -> None:
+        self.guards, self._known = guards, {} if known is None else known
+
+    def __call__(self, tensor: Tensor, at: Indices) -> Expr:
+        key = tensor, at, self.guards
+        if key not in self._known:
+            self._known[key] = tensor.rule(self, at)
+        return self._known[key]
+
+    def under(self, guards: Indices) -> Reader:
+        return Reader(self.guards + guards, self._known)
+
+
+def necessary(*guards: Index) -> Indices:
+    return tuple(guard for guard in guards if not guard.is_natural())
+
+
+def iterate(shape: Shape, body: Callable[[Reader, Indices], Sequence[Expr]], split: bool = True) -> tuple[list[list[Var]], Indices, Sequence[Expr]]:
+    """Evaluate `body` at a general index. Returns the loop variables of each dimension, the index, and the results.
+
+    A dimension gets several variables where that removes a division, as when it is a reshape of several.
+    """
+    extents = [[size] for size in shape]
+    for _ in range(6):
+        numbers = itertools.count()
+        variables = [[Var(next(numbers), size) for size in each if size != 1] for each in extents]
+        at = tuple(map(position, variables))
+        results = body(Reader(), at)
+        if not split or not (cuts := _helpful_cuts(results)):
+            break
+        extents = [[piece for var in each for piece in cuts.get(var, [var.extent])] for each in variables]
+    return variables, at, results
+
+
+def _helpful_cuts(roots: Sequence[Expr]) -> dict[Var, list[Size]]:
+    cuts: dict[Var, list[Size]] = {}
+    indices = (inner for node in walk(roots) for index in node.indices for inner in index.nested())
+    for part in (term for index in indices for term in index.terms if isinstance(term, Part)):
+        for var, coefficient in part.index.terms.items():
+            inner = sizes.exact_quotient(part.divisor, coefficient) if isinstance(var, Var) else None
+            outer = None if inner is None or not sizes.at_most(0, inner) else sizes.exact_quotient(var.extent, inner)
+            if inner is not None and outer is not None and 1 not in (inner, outer):
+                cuts.setdefault(var, [outer, inner])
+    return cuts
+
+
+def leading_load(roots: Sequence[Expr], variables: Sequence[Var]) -> Load | None:
+    """The load whose order in memory the loops should follow: a product's result, or else the largest."""
+    loads = [n for n in walk(roots) if isinstance(n, Load) and all(n.index.stride(var) != 0 for var in variables)]
+    return max(loads, key=lambda n: (n.buffer.is_product and n.is_strided, sizes.typical(n.buffer.size)), default=None)
+
+
+def in_memory_order(items: Sequence[T], load: Load | None, var: Callable[[T], Var | None] = lambda item: item) -> list[T]:  # type: ignore[assignment, return-value]
+    def distance(item: T) -> float:
+        each = var(item)
+        return -abs(sizes.typical(load.index.stride(each))) if load and each else float("-inf")
+
+    return sorted(items, key=distance)
+
+
+def following_strides(shape: Shape, variables: Sequence[Sequence[Var]], load: Load | None) -> Shape:
+    """Strides for a new buffer that keep the dimensions in the order that they have in the load."""
+    order = in_memory_order(range(len(shape)), load, lambda axis: variables[axis][-1] if variables[axis] else None)
+    strides = dict(zip(order, row_major([shape[axis] for axis in order])))
+    return tuple(strides[axis] for axis in range(len(shape)))

@@ -1,0 +1,62 @@
+"""Ops that only this back end has. `legalize` brings them in."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from canter.program import Block, OpKind, Shape, Size, TensorType, Trait, sizes
+
+
+def _private(traits: Trait = Trait.NONE) -> Callable[[Callable[..., Any]], OpKind]:
+    return lambda infer: OpKind(f"cpu.{infer.__name__}", infer, traits=traits)
+
+
+@_private()
+def strided(x: TensorType, *, shape: Shape, steps: tuple[tuple[int, Size], ...]) -> TensorType:
+    """A view in which each dimension moves along `(axis, step)` of the operand. Windows may overlap."""
+    return x.with_shape(shape)
+
+
+@_private()
+def dense(x: TensorType) -> TensorType:
+    """The operand, stored in row-major order."""
+    return x
+
+
+@_private()
+def pack(x: TensorType, *, batch: int, width: int) -> TensorType:
+    """[batch..., depth..., columns] as [batch..., panels, depth..., width], with zeros after the last column."""
+    return x.with_shape((*x.shape[:batch], sizes.ceildiv(x.shape[-1], width), *x.shape[batch:-1], width))
+
+
+def _pack(x: np.ndarray, *, batch: int, width: int) -> np.ndarray:
+    if spare := -x.shape[-1] % width:
+        x = np.concatenate([x, np.zeros((*x.shape[:-1], spare), x.dtype)], -1)
+    return np.moveaxis(x.reshape(*x.shape[:-1], x.shape[-1] // width, width), -2, batch)
+
+
+pack.evaluate = _pack
+
+
+@_private()
+def product(left: TensorType, panels: TensorType, *, batch: int, columns: Size, tile: tuple[int, int]) -> TensorType:
+    """[batch..., rows..., depth...] times packed panels gives [batch..., rows..., columns]."""
+    depth = panels.rank - batch - 2
+    return left.with_shape((*left.shape[: left.rank - depth], columns))
+
+
+@_private(Trait.VARIADIC)
+def running(*operands: TensorType, dimension: int, body: Block) -> list[TensorType]:
+    """Like `reduce`, but keeps the total after each element."""
+    return list(operands[: len(operands) // 2])
+
+
+@_private()
+def sort_rows(x: TensorType) -> TensorType:
+    """Integers in ascending order along the last dimension, whose size is a whole number of vectors."""
+    return x
+
+

@@ -1,0 +1,84 @@
+"""The native runtime that all programs share: steps, arena, thread pool and entry point. It is generated too."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import math
+import os
+import sys
+import threading
+from pathlib import Path
+
+from canter.backends.cpu import cache
+from canter.backends.cpu.llvm import PTR, Module, engine
+from canter.backends.cpu.runtime import entry, memory, pool, steps
+from canter.backends.cpu.runtime.layout import BLOCK_NAME, MOST_THREADS
+from canter.backends.cpu.target import Target, host
+from canter.errors import InvalidValueError
+
+
+def thread_count() -> int:
+    """`CANTER_NUM_THREADS`, or as many cores as the process's affinity and its cgroup's quota allow."""
+    if setting := os.environ.get("CANTER_NUM_THREADS"):
+        if not setting.isdecimal() or int(setting) < 1:
+            raise InvalidValueError(f"CANTER_NUM_THREADS must be a positive integer, not {setting!r}")
+        return min(int(setting), MOST_THREADS)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, _cgroup_cores(), MOST_THREADS)
+
+
+@functools.cache
+def _cgroup_cores(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> int:
+    folders = [root]
+    with contextlib.suppress(OSError):
+        own = root / membership.read_text().rpartition("0::/")[2].strip()
+        folders += [folder for folder in (own, *own.parents) if folder.is_relative_to(root)]
+    sources = [[folder / "cpu.max"] for folder in folders] + [[root / f"cpu/cpu.cfs_{n}_us" for n in ("quota", "period")]]
+    cores = MOST_THREADS
+    for files in sources:
+        with contextlib.suppress(OSError, ValueError):  # no such file, or a quota of "max"
+            quota, period = map(int, " ".join(file.read_text() for file in files).split())
+            cores = min(cores, math.ceil(quota / period)) if quota > 0 else cores
+    return cores
+
+
+def module(target: Target, guard_pages: bool = False) -> Module:
+    result = Module(target)
+    memory.define(result, guard_pages)
+    for part in (pool, steps, entry):
+        part.define(result)
+    code = result.function("start", None, PTR)
+    code.call("memcpy", PTR, entry.python_objects(code), code.parameters[0], 8 * (entry.CAPSULE_NAME + 1))
+    pool.reset(code)
+    memory.forget_after_fork(code)
+    return result
+
+
+class Runtime:
+    def __init__(self) -> None:
+        guard_pages = os.environ.get("CANTER_GUARD_PAGES") == "1"
+        key = cache.key("runtime", host(), engine.VERSION, sys.version, guard_pages)
+        if (code := cache.read(key)) is None:
+            cache.write(key, code := engine.object_code(str(module(host(), guard_pages)), host(), level=0))
+        self._library = engine.Library(code)
+        self.address = functools.cache(self._library.address)
+        self.builtin = entry.builtin_factory(self.address("enter"))
+        addresses = entry.python_addresses(BLOCK_NAME)
+        start = functools.partial(
+            ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(self.address("start")), (ctypes.c_int64 * len(addresses))(*addresses)
+        )
+        start()
+        os.register_at_fork(after_in_child=start)
+        # Workers and the owners of results may run this code after the interpreter has cleared every module.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object((self, BLOCK_NAME)))
+
+
+_lock = threading.Lock()
+_load = functools.cache(Runtime)
+
+
+def load() -> Runtime:
+    with _lock:
+        return _load()

@@ -1,0 +1,116 @@
+"""Splitting off what depends on weights and constants alone, to be computed once for each set of weights."""
+
+from __future__ import annotations
+
+import mmap
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from canter import ops
+from canter.backends.cpu import primitives
+from canter.ops.evaluator import Evaluation
+from canter.program import Block, Op, Program, Replay, TensorType, Trait, Value, build, sizes, symbols_in
+
+
+class Split(NamedTuple):
+    """`main` takes the results of `preparation`, which takes the weights; and then the other parameters."""
+
+    preparation: Program
+    main: Program
+
+
+def _is_table(op: Op) -> bool:
+    return op.kind is ops.literal and ops.known_scalar(op.result) is None
+
+
+def split(program: Program, fixed: int) -> Split:
+    # For each value that is fixed: how many elements of weights and tables it is made from.
+    made_from = {value: value.type.size for value in program.parameters[:fixed]}
+    early = []
+    for op in program.walk():
+        is_plain = op.kind.evaluate and not op.has_effect and op.kind not in (ops.while_, ops.case) and not symbols_in(op)
+        if _is_table(op):
+            made_from[op.result] = op.result.type.size
+        elif is_plain and all(x in made_from for x in op.inputs) and all(isinstance(x.type, TensorType) for x in op.results):
+            made_from.update(dict.fromkeys(op.results, sum(made_from[x] for x in op.inputs)))
+        else:
+            continue
+        early.append(op)
+
+    def is_worth_storing(value: Value) -> bool:
+        """Not a view, which costs nothing to read, and not a broadcast or a splat, which would only take memory."""
+        op = value.op
+        if op is None or _is_table(op) or (op.kind is primitives.pack and made_from[value]):
+            return True
+        is_view = Trait.REARRANGES in op.kind.traits and op.kind is not ops.gather
+        return not is_view and 0 < sizes.typical(value.type.size) <= 2 * sizes.typical(made_from[value])
+
+    stored: dict[Value, None] = {}
+    recomputed, hoisted = set[Op](), set(early)
+    pending = [x for op in program.walk() if op not in hoisted for x in op.operands]
+    pending += [x for op in program.walk() for region in op.regions for x in region.results] + list(program.results)
+    for value in pending:
+        if value not in made_from or value in stored or value.op in recomputed:
+            continue
+        if is_worth_storing(value):
+            stored[value] = None
+        elif value.op:
+            recomputed.add(value.op)
+            pending += value.op.inputs
+
+    def main(*parameters: Value) -> Any:
+        given = dict(zip(stored, parameters))
+        replay = Replay(lambda op, *_: [given[x] for x in op.results] if op.results and all(x in given for x in op.results) else None)
+        return replay.inline(program, [*(given.get(x, x) for x in program.parameters[:fixed]), *parameters[len(stored) :]])
+
+    preparation = Block(program.parameters[:fixed], tuple(early), tuple(stored)).pruned()
+    return Split(preparation, build(main, [value.type for value in (*stored, *program.parameters[fixed:])]))
+
+
+def aligned_copy(array: np.ndarray) -> np.ndarray:
+    """A dense copy that starts on a cache line."""
+    memory = np.empty(array.nbytes + 64, np.uint8)
+    start = -memory.ctypes.data % 64
+    result = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    result[...] = array
+    return result
+
+
+def _drop_pages(array: np.ndarray) -> None:
+    """If the array lies in a read-only mapping of a file, give back its pages. They return if it is read again."""
+    owner: Any = array
+    while isinstance(owner, np.ndarray | memoryview):
+        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
+    if isinstance(owner, mmap.mmap) and memoryview(owner).readonly and array.flags.c_contiguous and array.size:
+        start = array.ctypes.data - np.frombuffer(owner, np.uint8).ctypes.data
+        owner.madvise(mmap.MADV_DONTNEED, start - start % mmap.PAGESIZE, array.nbytes + start % mmap.PAGESIZE)
+
+
+def prepare(preparation: Program, weights: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """The fixed arguments of `main`, one at a time so that only one is ever held twice."""
+    results = []
+    for value in preparation.results:
+        part = _needed_for(value)
+        used = {parameter: weight for parameter, weight in zip(preparation.parameters, weights) if parameter in part.captures}
+        with np.errstate(all="ignore"):
+            (array,) = Evaluation().run(Block(tuple(used), part.ops, part.results), list(used.values()))
+        if value.op is None and array.flags.c_contiguous:
+            results.append(array)
+            continue
+        results.append(aligned_copy(array))
+        for weight in used.values():
+            _drop_pages(weight)
+    return results
+
+
+def _needed_for(value: Value) -> Block:
+    ordered: dict[Op, None] = {}
+    stack = [value.op] if value.op else []
+    while stack:
+        if missing := [x.op for x in stack[-1].inputs if x.op and x.op not in ordered]:
+            stack += missing
+        else:
+            ordered[stack.pop()] = None
+    return Block((), tuple(ordered), (value,))
