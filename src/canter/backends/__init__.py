@@ -7,8 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from canter import ops
-from canter.program import Program, match_symbols, sizes
+from canter.program import Program
 
 Entry = Callable[..., tuple[np.ndarray, ...] | None]
 
@@ -23,30 +22,8 @@ class Executable(Protocol):
         """
 
 
-class _Evaluated:
-    def __init__(self, program: Program) -> None:
-        self.program = program
-
-    def bind(self, weights: Sequence[np.ndarray]) -> Entry:
-        types = self.program.parameter_types[len(weights) :]
-
-        def run(*arguments: np.ndarray) -> tuple[np.ndarray, ...] | None:
-            if len(arguments) != len(types):
-                return None
-            if any(
-                type(x) is not np.ndarray or (x.dtype, x.ndim) != (t.dtype, t.rank) for x, t in zip(arguments, types)
-            ):
-                return None
-            found = match_symbols(types, arguments)
-            if any(x.shape != tuple(sizes.substitute(n, found) for n in t.shape) for x, t in zip(arguments, types)):
-                return None
-            if any(n < (s.min or 0) or (s.max is not None and n > s.max) for s, n in found.items()):
-                return None
-            return tuple(result.copy() for result in ops.evaluate(self.program, [*weights, *arguments]))
-
-        return run
-
-
 def compile(program: Program, fixed: int = 0, donated: frozenset[int] = frozenset()) -> Executable:
-    """Compile a program whose first `fixed` parameters are weights. It may overwrite the `donated` parameters."""
-    return _Evaluated(program)
+    """Compile for the CPU a program whose first `fixed` parameters are weights. It may overwrite those `donated`."""
+    from canter.backends.cpu import CpuExecutable  # LLVM loads only when something is compiled
+
+    return CpuExecutable(program, fixed, donated)

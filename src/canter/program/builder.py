@@ -125,7 +125,7 @@ class Builder:
 
     def add(self, kind: OpKind, operands: Iterable[Value], attributes: Mapping[str, Any]) -> tuple[Value, ...]:
         operands, attributes = tuple(operands), kind.complete(attributes)
-        key = (kind, operands, frozenset(attributes.items()))
+        key = (kind, operands, frozenset([(n, x.identity if type(x) is Block else x) for n, x in attributes.items()]))
         if (results := self._seen.get(key)) is not None:
             return results
         try:

@@ -156,6 +156,16 @@ class Block:
     def has_effect(self) -> bool:
         return any(op.has_effect for op in self.ops)
 
+    @functools.cached_property
+    def identity(self) -> Any:
+        """A key that small blocks share if they are alike, so that two equal reductions merge."""
+        if len(self.ops) > 16 or any(op.regions for op in self.ops):
+            return self
+        own = [*self.parameters, *(result for op in self.ops for result in op.results)]
+        numbers = {value: number for number, value in enumerate(own)}
+        ops = tuple((op.kind, *[numbers.get(x, x) for x in op.operands], *op.attributes.items()) for op in self.ops)
+        return self.parameter_types, ops, tuple(numbers.get(x, x) for x in self.results)
+
     def walk(self) -> Iterator[Op]:
         """Every op, each followed by those in its regions."""
         for op in self.ops:

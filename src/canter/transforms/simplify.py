@@ -82,8 +82,13 @@ def _loop_on(kept: Sequence[int], state: Sequence[Value], cond: Block, body: Blo
         given = dict(zip(kept, values))
         return [given.get(position, value) for position, value in enumerate(state)]
 
-    types, narrowed = [state[position].type for position in kept], Block(body.parameters, body.ops, tuple(body.results[p] for p in kept))
-    regions = [build(lambda *values, block=block: Replay().inline(block, merged(values)), types) for block in (cond, narrowed)]
+    types, narrowed = (
+        [state[position].type for position in kept],
+        Block(body.parameters, body.ops, tuple(body.results[p] for p in kept)),
+    )
+    regions = [
+        build(lambda *values, block=block: Replay().inline(block, merged(values)), types) for block in (cond, narrowed)
+    ]
     return merged(ops.while_(*[state[position] for position in kept], cond=regions[0], body=regions[1]))
 
 
@@ -120,4 +125,6 @@ def drop_unused_state(program: Program) -> Program:
 
 def simplify(program: Program) -> Program:
     """Apply every rule once to each op."""
-    return drop_unused_state(rewrite(program, lambda op, operands, attributes: simplified(op.kind, operands, attributes)))
+    return drop_unused_state(
+        rewrite(program, lambda op, operands, attributes: simplified(op.kind, operands, attributes))
+    )

@@ -76,7 +76,9 @@ class Assembler:
     def compute(self, operation: str, left: Cell | int, right: Cell | int) -> Cell:
         a, b = self._as_cell(left), self._as_cell(right)
         if a.value is not None and b.value is not None:
-            return self._constant({"add": int.__add__, "mul": int.__mul__, **sizes.FUNCTIONS}[operation](a.value, b.value))
+            return self._constant(
+                {"add": int.__add__, "mul": int.__mul__, **sizes.FUNCTIONS}[operation](a.value, b.value)
+            )
         if (operation, b.value) in (("add", 0), ("mul", 1)):
             return a
         if (operation, a, b) not in self._done:
@@ -150,7 +152,13 @@ class Assembler:
 
     def _case(self, case: Case) -> None:
         self._step("read", index := self._cell(), self.buffer(case.index))
-        ends, starts = [], [self._step("jump_if_within", self.size(n), index, self.size(n), None) for n in range(len(case.branches) - 1)]
+        ends, starts = (
+            [],
+            [
+                self._step("jump_if_within", self.size(n), index, self.size(n), None)
+                for n in range(len(case.branches) - 1)
+            ],
+        )
         for start, branch in reversed(list(zip([*starts, None], case.branches))):
             if start is not None:
                 self.words[start + 3] = len(self.words) - start
@@ -199,15 +207,30 @@ class Assembler:
             shares = [sizes.exact_quotient(each.units, rows) for each in compiled]
         calls: list[Any] = []
         for each, share in zip(compiled, shares):
-            cells = [self.size(x) if kind == "size" else self.buffer(x) if kind == "buffer" else places[kind, x] for kind, x in each.wanted]
+            cells = [
+                self.size(x) if kind == "size" else self.buffer(x) if kind == "buffer" else places[kind, x]
+                for kind, x in each.wanted
+            ]
             calls += [len(StageCall) + len(cells), each.name, self.size(share), *cells]
         cost = sum(self.size(each.unit_cycles) * self.size(share) for each, share in zip(compiled, shares))
-        fields = {**header, Launch.LENGTH: len(Launch) + len(calls), Launch.ROWS: self.size(rows), Launch.COST: cost, Launch.GRAIN: grain}
+        fields = {
+            **header,
+            Launch.LENGTH: len(Launch) + len(calls),
+            Launch.ROWS: self.size(rows),
+            Launch.COST: cost,
+            Launch.GRAIN: grain,
+        }
         self._step("launch", *[fields[field] for field in Launch], *calls)
 
-    def _lay_out_scratch(self, kernel: Kernel, has_product: bool, header: dict[Launch, Cell], places: dict[Any, Cell]) -> int:
+    def _lay_out_scratch(
+        self, kernel: Kernel, has_product: bool, header: dict[Launch, Cell], places: dict[Any, Cell]
+    ) -> int:
         """Choose how many rows make a block, and give each scratch buffer its place. Returns a typical block's rows."""
-        row_bytes = {buffer: sizes.floordiv(buffer.size * buffer.dtype.itemsize, kernel.rows) for stage in kernel.stages for buffer in stage.writes}
+        row_bytes = {
+            buffer: sizes.floordiv(buffer.size * buffer.dtype.itemsize, kernel.rows)
+            for stage in kernel.stages
+            for buffer in stage.writes
+        }
         widest = 2 * sum(row_bytes.values()) if not kernel.scratch else sum(row_bytes.values())
         if has_product:
             block, typical = self.size(PRODUCT_ROWS), PRODUCT_ROWS
@@ -242,7 +265,10 @@ class Assembler:
     def assemble(self, fixed: int) -> Image:
         """The image, without its object code. The first `fixed` parameters are bound once rather than passed."""
         derived: list[tuple[Cell, Size]] = []
-        arguments = [[cell, self._extents(type.shape, derived)] for cell, type in list(zip(self._parameters, self.program.parameter_types))[fixed:]]
+        arguments = [
+            [cell, self._extents(type.shape, derived)]
+            for cell, type in list(zip(self._parameters, self.program.parameter_types))[fixed:]
+        ]
         for cell, size in derived:
             with self._skipped_by("jump_if_within", self.size(size), cell, self.size(size)):
                 self._step("report", MISFIT)
@@ -250,13 +276,25 @@ class Assembler:
         results = []
         for buffer, type in zip(self.plan.results, self.program.result_types):
             borrowed = self.slots.of[buffer].parameter
-            results.append([self.buffer(buffer), -1 if borrowed is None else borrowed - fixed, [self.size(size) for size in type.shape]])
+            results.append(
+                [
+                    self.buffer(buffer),
+                    -1 if borrowed is None else borrowed - fixed,
+                    [self.size(size) for size in type.shape],
+                ]
+            )
         self._step("finish")
         for number, cell in enumerate([*self.cells, *self._owned.values()]):
             cell.number = number
 
         def numbered(item: Any) -> Any:
-            return item.number if isinstance(item, Cell) else [*map(numbered, item)] if isinstance(item, list | tuple) else item
+            return (
+                item.number
+                if isinstance(item, Cell)
+                else [*map(numbered, item)]
+                if isinstance(item, list | tuple)
+                else item
+            )
 
         return Image(
             steps=numbered(self.words),

@@ -35,7 +35,9 @@ def limit() -> int:
 @functools.cache
 def generator_version() -> str:
     """A digest of the code generator's source, so that no entry outlives the code that wrote it."""
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))).hexdigest()
+    return hashlib.sha256(
+        b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
+    ).hexdigest()
 
 
 def key(*parts: object) -> str:

@@ -23,7 +23,9 @@ if TYPE_CHECKING:
 class CpuExecutable:
     """A program compiled for every shape that its types allow. Its first `fixed` parameters are weights."""
 
-    def __init__(self, program: Program, fixed: int = 0, donated: frozenset[int] = frozenset(), target: Target | None = None) -> None:
+    def __init__(
+        self, program: Program, fixed: int = 0, donated: frozenset[int] = frozenset(), target: Target | None = None
+    ) -> None:
         self.target = target or host()
         self.preparation, self.main = weights.split(legalize(program, fixed, self.target), fixed)
         self.fixed = len(self.preparation.results)

@@ -14,12 +14,18 @@ from canter.program import Program, Trait
 
 
 def describe_stage(stage: Stage) -> str:
-    computed = [op for op in stage.sources if op.kind.is_elementwise or Trait.REARRANGES not in op.kind.traits or op.kind.name.endswith("gather")]
+    computed = [
+        op
+        for op in stage.sources
+        if op.kind.is_elementwise or Trait.REARRANGES not in op.kind.traits or op.kind.name.endswith("gather")
+    ]
     counts = Counter(op.kind.name.partition(".")[2] for op in computed)
     names = " ".join(name if count == 1 else f"{name}×{count}" for name, count in counts.items()) or "copy"
     if isinstance(stage, Product):
         batch = f"{extent(stage.batch)} × " * bool(stage.batch)
-        return f"{batch}[{extent(stage.rows)}, {extent(stage.depth)}] by [{extent(stage.depth)}, {stage.columns}]: {names}"
+        return (
+            f"{batch}[{extent(stage.rows)}, {extent(stage.depth)}] by [{extent(stage.depth)}, {stage.columns}]: {names}"
+        )
     if isinstance(stage, Nest):
         over = f" over [{', '.join(str(var.extent) for var in stage.reduction.variables)}]" if stage.reduction else ""
         return f"[{', '.join(str(var.extent) for var in stage.variables)}]{over}: {names}"

@@ -28,7 +28,9 @@ def _dtype_address(dtype: dtypes.DType) -> int:
     return id(dtypes.info(dtype).numpy)  # the table keeps it alive
 
 
-def _report(program: Program, reports: Sequence[Any], drain: Callable[[], None] | None, number: int, frame_address: int) -> None:
+def _report(
+    program: Program, reports: Sequence[Any], drain: Callable[[], None] | None, number: int, frame_address: int
+) -> None:
     """Run an effect on the evaluator, so that both raise and print the same."""
     if number == OUT_OF_MEMORY:
         raise OutOfMemoryError("there is not enough memory for an array of this call", hint="Use smaller inputs.")
@@ -42,7 +44,9 @@ def _report(program: Program, reports: Sequence[Any], drain: Callable[[], None] 
     operands = []
     for value, cell in zip(op.operands, report.operand_cells):
         shape, dtype = evaluation.concrete(value.shape), dtypes.int64 if op.kind.redefine else value.dtype
-        operands.append(np.frombuffer(ctypes.string_at(frame[cell], math.prod(shape) * dtype.itemsize), dtype).reshape(shape))
+        operands.append(
+            np.frombuffer(ctypes.string_at(frame[cell], math.prod(shape) * dtype.itemsize), dtype).reshape(shape)
+        )
     evaluation.apply(op, operands)
     return None
 
@@ -54,10 +58,17 @@ class Loaded:
         self.image, self.program, self._runtime = image, program, runtime.load()
         self._library = engine.Library(image.code)
         names = {word for word in image.steps if isinstance(word, str)}
-        addresses = {name: (self._runtime if name.startswith("step_") else self._library).address(name) for name in names}
+        addresses = {
+            name: (self._runtime if name.startswith("step_") else self._library).address(name) for name in names
+        }
         arguments, results = [len(image.arguments)], [len(image.results)]
         for (cell, extents), type in zip(image.arguments, program.parameter_types[len(image.fixed) :]):
-            arguments += [cell, _dtype_address(type.dtype), len(extents), *(word for extent in extents for word in extent)]
+            arguments += [
+                cell,
+                _dtype_address(type.dtype),
+                len(extents),
+                *(word for extent in extents for word in extent),
+            ]
         for (cell, argument, size_cells), type in zip(image.results, program.result_types):
             results += [cell, argument, _dtype_address(type.dtype), len(size_cells), *size_cells]
         self._tables = {
@@ -66,7 +77,9 @@ class Loaded:
             Header.RESULTS: _words(results),
         }
 
-    def bind(self, fixed: Sequence[np.ndarray], log: np.ndarray | None = None, drain: Callable[[], None] | None = None) -> Any:
+    def bind(
+        self, fixed: Sequence[np.ndarray], log: np.ndarray | None = None, drain: Callable[[], None] | None = None
+    ) -> Any:
         """The native entry point, given dense arrays for the fixed parameters."""
         image, reporter = self.image, functools.partial(_report, self.program, self.image.reports, drain)
         frame = _words(image.frame + [0] * image.owned)
@@ -76,4 +89,6 @@ class Loaded:
             frame[image.log] = log.ctypes.data
         fields = {field: table.ctypes.data for field, table in {**self._tables, Header.FRAME: frame}.items()}
         fields |= {Header.CELLS: len(frame), Header.OWNED: len(image.frame)}
-        return self._runtime.builtin((_words([fields[field] for field in Header]), self, frame, reporter, tuple(fixed), log))
+        return self._runtime.builtin(
+            (_words([fields[field] for field in Header]), self, frame, reporter, tuple(fixed), log)
+        )

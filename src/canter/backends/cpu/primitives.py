@@ -58,5 +58,3 @@ def running(*operands: TensorType, dimension: int, body: Block) -> list[TensorTy
 def sort_rows(x: TensorType) -> TensorType:
     """Integers in ascending order along the last dimension, whose size is a whole number of vectors."""
     return x
-
-

@@ -30,10 +30,16 @@ def split(program: Program, fixed: int) -> Split:
     made_from = {value: value.type.size for value in program.parameters[:fixed]}
     early = []
     for op in program.walk():
-        is_plain = op.kind.evaluate and not op.has_effect and op.kind not in (ops.while_, ops.case) and not symbols_in(op)
+        is_plain = (
+            op.kind.evaluate and not op.has_effect and op.kind not in (ops.while_, ops.case) and not symbols_in(op)
+        )
         if _is_table(op):
             made_from[op.result] = op.result.type.size
-        elif is_plain and all(x in made_from for x in op.inputs) and all(isinstance(x.type, TensorType) for x in op.results):
+        elif (
+            is_plain
+            and all(x in made_from for x in op.inputs)
+            and all(isinstance(x.type, TensorType) for x in op.results)
+        ):
             made_from.update(dict.fromkeys(op.results, sum(made_from[x] for x in op.inputs)))
         else:
             continue
@@ -62,8 +68,14 @@ def split(program: Program, fixed: int) -> Split:
 
     def main(*parameters: Value) -> Any:
         given = dict(zip(stored, parameters))
-        replay = Replay(lambda op, *_: [given[x] for x in op.results] if op.results and all(x in given for x in op.results) else None)
-        return replay.inline(program, [*(given.get(x, x) for x in program.parameters[:fixed]), *parameters[len(stored) :]])
+        replay = Replay(
+            lambda op, *_: (
+                [given[x] for x in op.results] if op.results and all(x in given for x in op.results) else None
+            )
+        )
+        return replay.inline(
+            program, [*(given.get(x, x) for x in program.parameters[:fixed]), *parameters[len(stored) :]]
+        )
 
     preparation = Block(program.parameters[:fixed], tuple(early), tuple(stored)).pruned()
     return Split(preparation, build(main, [value.type for value in (*stored, *program.parameters[fixed:])]))
@@ -93,7 +105,11 @@ def prepare(preparation: Program, weights: Sequence[np.ndarray]) -> list[np.ndar
     results = []
     for value in preparation.results:
         part = _needed_for(value)
-        used = {parameter: weight for parameter, weight in zip(preparation.parameters, weights) if parameter in part.captures}
+        used = {
+            parameter: weight
+            for parameter, weight in zip(preparation.parameters, weights)
+            if parameter in part.captures
+        }
         with np.errstate(all="ignore"):
             (array,) = Evaluation().run(Block(tuple(used), part.ops, part.results), list(used.values()))
         if value.op is None and array.flags.c_contiguous:

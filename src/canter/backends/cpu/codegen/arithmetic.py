@@ -33,7 +33,11 @@ def _integer_power(base: Reg, exponent: Reg) -> Reg:
     is_negative = exponent < 0
     with code.repeat(code.aligned(1, base, is_negative.select(exponent & 1, exponent))) as (state, until):
         total, square, left = state
-        state[:] = (left & 1).ne(0).select(total * square, total), square * square, (left.view(unsigned) >> 1).view(left.scalar)
+        state[:] = (
+            (left & 1).ne(0).select(total * square, total),
+            square * square,
+            (left.view(unsigned) >> 1).view(left.scalar),
+        )
         until(~state[2].ne(0).any())
     return (is_negative & abs(base).ne(1)).select(0, state[0])
 
@@ -63,7 +67,12 @@ _COMMON: dict[OpKind, Callable[..., Any]] = {
     ops.compare: _compare,
 }
 _BITWISE = {ops.and_: operator.and_, ops.or_: operator.or_, ops.xor: operator.xor, ops.not_: operator.invert}
-_BOOLEAN = _COMMON | _BITWISE | dict.fromkeys((ops.add, ops.maximum), operator.or_) | dict.fromkeys((ops.multiply, ops.minimum), operator.and_)
+_BOOLEAN = (
+    _COMMON
+    | _BITWISE
+    | dict.fromkeys((ops.add, ops.maximum), operator.or_)
+    | dict.fromkeys((ops.multiply, ops.minimum), operator.and_)
+)
 _INTEGER = _COMMON | _BITWISE | {
     ops.divide: lambda a, b: b.eq(0).select(-1, a / _safe_divisor(a, b)),
     ops.remainder: lambda a, b: b.eq(0).select(a, a % _safe_divisor(a, b)),
@@ -128,7 +137,9 @@ _ON_BITS: dict[OpKind, Callable[..., Reg]] = {
 
 
 def _table(dtype: DType) -> dict[OpKind, Callable[..., Any]]:
-    return {dtypes.BOOL: _BOOLEAN, dtypes.FLOAT: _FLOAT, dtypes.COMPLEX: _COMPLEX}.get(dtypes.info(dtype).kind, _INTEGER)
+    return {dtypes.BOOL: _BOOLEAN, dtypes.FLOAT: _FLOAT, dtypes.COMPLEX: _COMPLEX}.get(
+        dtypes.info(dtype).kind, _INTEGER
+    )
 
 
 def is_native(kind: OpKind, dtype: DType) -> bool:

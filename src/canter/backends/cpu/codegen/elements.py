@@ -36,7 +36,9 @@ class StageFunction:
         if buffer not in self._in_scratch:
             return self._cell("buffer", buffer).to(PTR)
         # Only this block's rows exist, so the address is where the first row would be if all did.
-        return self._scratch.offset(self._cell("scratch_offset", buffer) - self._first_row * self._cell("row_bytes", buffer))
+        return self._scratch.offset(
+            self._cell("scratch_offset", buffer) - self._first_row * self._cell("row_bytes", buffer)
+        )
 
 
 class Address(NamedTuple):
@@ -51,9 +53,21 @@ class Point:
     """Values for loop variables; those that have none are 0. `vector` takes consecutive values across the lanes."""
 
     def __init__(
-        self, stage: StageFunction, values: Mapping[Var, Reg], vector: Var | None = None, lanes: int = 1, mask: Reg | None = None
+        self,
+        stage: StageFunction,
+        values: Mapping[Var, Reg],
+        vector: Var | None = None,
+        lanes: int = 1,
+        mask: Reg | None = None,
     ) -> None:
-        self.stage, self.code, self.values, self.vector, self.lanes, self.mask = stage, stage.code, values, vector, lanes, mask
+        self.stage, self.code, self.values, self.vector, self.lanes, self.mask = (
+            stage,
+            stage.code,
+            values,
+            vector,
+            lanes,
+            mask,
+        )
         self.known: dict[Expr, Element] = {}
 
     def moved(self, var: Var, value: Reg) -> Point:
@@ -90,11 +104,19 @@ class Point:
         base, spread = self.stage.size(index.offset), None
         pieces = []
         for term, coefficient in index.terms.items():
-            value = self.values.get(term) if isinstance(term, Var) else self._part(term) if isinstance(term, Part) else self.known[term]
+            value = (
+                self.values.get(term)
+                if isinstance(term, Var)
+                else self._part(term)
+                if isinstance(term, Part)
+                else self.known[term]
+            )
             if value is not None:
                 pieces.append(value * self.stage.size(coefficient))
         for piece in sorted(pieces, key=lambda piece: piece.depth):  # so that partial sums leave the inner loops
-            base, spread = (base + piece, spread) if piece.lanes == 1 else (base, piece if spread is None else spread + piece)
+            base, spread = (
+                (base + piece, spread) if piece.lanes == 1 else (base, piece if spread is None else spread + piece)
+            )
         return Address(base, index.stride(self.vector) if self.vector and self.lanes > 1 else 0, spread)
 
     def _part(self, part: Part) -> Reg:
@@ -135,7 +157,13 @@ class Point:
             offsets = self._lanes_of(Address(self.code.constant(0), stride, spread), I64)
             pointer, step = pointer.offset(offsets * count, scalar), None
         if step == 0:  # at least one lane of a loop is always in range
-            mask = None if inside is None else inside.any() if inside.lanes == 1 or self.mask is None else (inside & self.mask).any()
+            mask = (
+                None
+                if inside is None
+                else inside.any()
+                if inside.lanes == 1 or self.mask is None
+                else (inside & self.mask).any()
+            )
         else:
             mask = inside if self.mask is None else self.mask if inside is None else inside & self.mask
         return [pointer.offset(part, scalar) for part in range(count)], step, mask
@@ -157,7 +185,9 @@ class Point:
                 return _reversed(self.code.load(start, scalar, lanes, _reversed(mask), is_constant))
             if step in (None, 1):
                 return self.code.load(pointer, scalar, lanes, mask, is_constant)
-            return self.code.load(pointer, scalar, lanes * step, self._spaced(mask, step), is_constant).shuffle(range(0, lanes * step, step))
+            return self.code.load(pointer, scalar, lanes * step, self._spaced(mask, step), is_constant).shuffle(
+                range(0, lanes * step, step)
+            )
 
         value = joined(map(one, pointers))
         return value.ne(0) if node.dtype.kind == "b" else value
@@ -174,7 +204,9 @@ class Point:
             elif step in (None, 1):
                 self.code.store(pointer, value, mask)
             else:
-                self.code.store(pointer, value.shuffle([place // step for place in range(lanes * step)]), self._spaced(mask, step))
+                self.code.store(
+                    pointer, value.shuffle([place // step for place in range(lanes * step)]), self._spaced(mask, step)
+                )
 
 
 def _stored_as(node: Load) -> Scalar:

@@ -36,7 +36,9 @@ def unravel(stage: StageFunction, flat: Reg, spans: Sequence[Span]) -> dict[Var,
 
 
 @contextlib.contextmanager
-def segments(stage: StageFunction, first: Reg, end: Reg, length: Size, is_one: bool = False) -> Iterator[tuple[Reg, Reg, Reg]]:
+def segments(
+    stage: StageFunction, first: Reg, end: Reg, length: Size, is_one: bool = False
+) -> Iterator[tuple[Reg, Reg, Reg]]:
     """Cut a range at the multiples of `length`. Gives each piece's multiple, and its range within that."""
     if is_one:
         yield stage.code.constant(0), first, end
@@ -49,7 +51,14 @@ def segments(stage: StageFunction, first: Reg, end: Reg, length: Size, is_one: b
 
 
 def vector_loop(
-    point: Point, var: Var, start: Reg, end: Reg, lanes: int, is_whole: bool, body: Callable[[Point, State], State], state: State
+    point: Point,
+    var: Var,
+    start: Reg,
+    end: Reg,
+    lanes: int,
+    is_whole: bool,
+    body: Callable[[Point, State], State],
+    state: State,
 ) -> State:
     """Run `body` on vectors, the last of which is masked unless the range `is_whole` vectors."""
     code = point.code
@@ -59,7 +68,9 @@ def vector_loop(
 
     if lanes == 1 or is_whole or code.target.has_cheap_masks:
         with code.loop(start, end, lanes, state) as loop:
-            loop.carry = body(point.across(var, loop.index, lanes, None if lanes == 1 or is_whole else mask(loop.index)), loop.carry)
+            loop.carry = body(
+                point.across(var, loop.index, lanes, None if lanes == 1 or is_whole else mask(loop.index)), loop.carry
+            )
         return loop.carry
     last = start + (end - start & -lanes)
     with code.when(last < end, vector_loop(point, var, start, last, lanes, True, body, state)) as result:
@@ -93,18 +104,24 @@ class NestWriter:
             point = Point(stage, unravel(stage, outer, loops[: shared - 1]))
             return self._loop(point, span, start, end, (span.extent, self.grain), loops[shared:])
 
-    def _loop(self, point: Point, span: Span, start: Reg, end: Reg, multiples: Sequence[Size], inner: Sequence[Span]) -> None:
+    def _loop(
+        self, point: Point, span: Span, start: Reg, end: Reg, multiples: Sequence[Size], inner: Sequence[Span]
+    ) -> None:
         if span.var != self.schedule.vector:
             with self.code.loop(start, end) as loop:
                 return self._inner(point.moved(span.var, loop.index), inner)
         lanes = self.schedule.lanes
         if self.nest.reduction and arithmetic_cycles(self.nest) <= LIGHT:
             lanes *= next(factor for factor in (4, 2, 1) if factor == 1 or divides(lanes * factor, *multiples))
-        vector_loop(point, span.var, start, end, lanes, divides(lanes, *multiples), lambda p, _: self._inner(p, inner) or [], [])  # type: ignore[func-returns-value]
+        vector_loop(
+            point, span.var, start, end, lanes, divides(lanes, *multiples), lambda p, _: self._inner(p, inner) or [], []
+        )  # type: ignore[func-returns-value]
 
     def _inner(self, point: Point, spans: Sequence[Span]) -> None:
         if spans:
-            self._loop(point, spans[0], self.code.constant(0), self.stage.size(spans[0].extent), [spans[0].extent], spans[1:])
+            self._loop(
+                point, spans[0], self.code.constant(0), self.stage.size(spans[0].extent), [spans[0].extent], spans[1:]
+            )
         elif self.nest.reduction:
             _ReductionWriter(self.nest, self.schedule, point).write()
         else:
@@ -116,7 +133,13 @@ class _ReductionWriter:
 
     def __init__(self, nest: Nest, schedule: Schedule, point: Point) -> None:
         assert nest.reduction
-        self.nest, self.reduction, self.schedule, self.point, self.code = nest, nest.reduction, schedule, point, point.code
+        self.nest, self.reduction, self.schedule, self.point, self.code = (
+            nest,
+            nest.reduction,
+            schedule,
+            point,
+            point.code,
+        )
         self.dtype = self.reduction.accumulators[0].dtype
         self.is_across = bool(schedule.reduced) and schedule.reduced[-1].var == schedule.vector
         self.lanes = schedule.lanes if self.is_across else point.lanes
@@ -127,7 +150,9 @@ class _ReductionWriter:
         point, reduction = self.point, self.reduction
         initial = _flat(point.compute(reduction.initial), point.lanes)
         if self.is_across:
-            totals = self._combine(point, initial, self._narrow(self._level(point, self.schedule.reduced, self._identity(self.lanes)), 1))
+            totals = self._combine(
+                point, initial, self._narrow(self._level(point, self.schedule.reduced, self._identity(self.lanes)), 1)
+            )
         else:
             totals = self._level(point, self.schedule.reduced, initial)
         if not reduction.is_running:
@@ -135,7 +160,9 @@ class _ReductionWriter:
 
     def _elements(self, state: State) -> list[Element]:
         registers = iter(state)
-        return [joined([next(registers) for _ in range(1 + (x.dtype.kind == "c"))]) for x in self.reduction.accumulators]
+        return [
+            joined([next(registers) for _ in range(1 + (x.dtype.kind == "c"))]) for x in self.reduction.accumulators
+        ]
 
     def _store(self, point: Point, state: State) -> None:
         store_all(point.given(self.reduction.accumulators, self._elements(state)), self.nest)
@@ -145,7 +172,9 @@ class _ReductionWriter:
         return _flat([numbers.constant(self.code, ops.identity(self.reduction.monoid, self.dtype), self.dtype)], lanes)
 
     def _combine(self, point: Point, a: State, b: State) -> State:
-        known = point.given([*self.reduction.accumulators, *self.reduction.elements], self._elements(a) + self._elements(b))
+        known = point.given(
+            [*self.reduction.accumulators, *self.reduction.elements], self._elements(a) + self._elements(b)
+        )
         return _flat(known.compute(self.reduction.combined), a[0].lanes)
 
     def _narrow(self, state: State, lanes: int) -> State:
@@ -158,7 +187,11 @@ class _ReductionWriter:
         combined = self._combine(point, state, _flat(point.compute(self.reduction.inputs), 1))
         if self.reduction.is_running:
             self._store(point, combined)
-        return [point.mask.select(new, old) for new, old in zip(combined, state)] if self.is_across and point.mask is not None else combined
+        return (
+            [point.mask.select(new, old) for new, old in zip(combined, state)]
+            if self.is_across and point.mask is not None
+            else combined
+        )
 
     def _level(self, point: Point, spans: Sequence[Span], state: State) -> State:
         if not spans:

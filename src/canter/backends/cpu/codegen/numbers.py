@@ -67,7 +67,9 @@ def _format(dtype: DType) -> _Format:
     with np.errstate(all="ignore"):
         special = np.array([info.max, np.inf, np.nan], np.float32).astype(dtype)
     largest, overflow, nan = map(int, special.view(f"u{dtype.itemsize}"))
-    return _Format(dtypes.info(dtype).bits, info.nmant, 1 - info.minexp, largest, overflow, nan, bool(np.isinf(special[1])))
+    return _Format(
+        dtypes.info(dtype).bits, info.nmant, 1 - info.minexp, largest, overflow, nan, bool(np.isinf(special[1]))
+    )
 
 
 _EXPONENT_ONLY = np.dtype(ml_dtypes.float8_e8m0fnu)

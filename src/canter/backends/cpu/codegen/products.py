@@ -69,7 +69,9 @@ class ProductLayout:
             self.units, self.unit_cycles = product.row_count, row_cycles * product.panel.extent
             return
         panels = extent(product.batch) * product.panel.extent
-        for_threads = sizes.minimum(sizes.ceildiv(3 * sizes.of(THREADS), sizes.maximum(panels, 1)), sizes.ceildiv(self.rows, ROW_MULTIPLE))
+        for_threads = sizes.minimum(
+            sizes.ceildiv(3 * sizes.of(THREADS), sizes.maximum(panels, 1)), sizes.ceildiv(self.rows, ROW_MULTIPLE)
+        )
         blocks = sizes.maximum(sizes.maximum(sizes.ceildiv(self.rows, self.most_rows), for_threads), 1)
         self.block_rows: Size = sizes.ceildiv(sizes.ceildiv(self.rows, blocks), product.tile.rows) * product.tile.rows
         self.blocks = blocks
@@ -103,7 +105,10 @@ class ProductWriter:
     def _bytes(self, values: dict[Var, Reg], operand: str, with_offset: bool = False) -> Reg:
         """How far these values of some variables move into an operand."""
         index = getattr(self.product, operand).index
-        return Point(self.stage, values).address(index if with_offset else index - index.offset).base * self.layout.scalar.bytes
+        return (
+            Point(self.stage, values).address(index if with_offset else index - index.offset).base
+            * self.layout.scalar.bytes
+        )
 
     def _block(self, batch: Reg, first_row: Reg, count: Reg, first_panel: Reg, end_panel: Reg) -> None:
         stage, code, layout, product = self.stage, self.code, self.layout, self.product
@@ -112,7 +117,10 @@ class ProductWriter:
             row = unravel(stage, first_row + each.index.min(count - 1), merged(product.rows, both))
             self.offsets[each.index] = self._bytes(row, "left")
         at_batch = unravel(stage, batch, merged(product.batch, both))
-        left, right = (stage.pointer(getattr(product, side).buffer).offset(self._bytes(at_batch, side, True)) for side in ("left", "right"))
+        left, right = (
+            stage.pointer(getattr(product, side).buffer).offset(self._bytes(at_batch, side, True))
+            for side in ("left", "right")
+        )
 
         *outer, run = merged(product.depth, both) or [Span(Var(-1, 1), 1)]
         chunks = sizes.maximum(sizes.ceildiv(run.extent, PANEL_BYTES // (layout.width * size)), 1)
@@ -122,24 +130,37 @@ class ProductWriter:
         more[0], more[1] = (stage.size(index.stride(run.var) * size) for index in both)
         # While one panel is in use its tiles prefetch a share of the next each, which follows it in memory.
         is_packed = product.right.index.stride(run.var) == layout.width
-        ahead_step = divide(code.constant(layout.width * size * is_packed), (count + (tile_rows - 1)) / tile_rows)[0] + 1
+        ahead_step = (
+            divide(code.constant(layout.width * size * is_packed), (count + (tile_rows - 1)) / tile_rows)[0] + 1
+        )
         more[4] = ahead_step = ahead_step.min(2 * LINE)
 
         with code.loop(first_panel, end_panel) as panel, code.loop(0, stage.size(passes)) as depth_pass:
             window, piece = divide(depth_pass.index, stage.size(chunks))
             at_depth = unravel(stage, window, outer) | {run.var: piece * chunk}
             depth = (stage.size(run.extent) - piece * chunk).min(chunk)
-            a, b = left.offset(self._bytes(at_depth, "left")), right.offset(self._bytes(at_depth | {product.panel: panel.index}, "right"))
+            a, b = (
+                left.offset(self._bytes(at_depth, "left")),
+                right.offset(self._bytes(at_depth | {product.panel: panel.index}, "right")),
+            )
             first_column = panel.index * layout.width
             columns = (stage.size(product.columns) - first_column).min(layout.width)
             more[2] = depth_pass.index
             with code.loop(0, count, tile_rows, [b.offset(depth * (layout.width * size))]) as tile:
                 more[3], tile.carry = tile.carry[0], [tile.carry[0].offset(depth * ahead_step)]
                 rows = (count - tile.index).min(tile_rows)
-                out = self.tiles if passes == 1 else self.tiles.offset((stage.size(passes) > 1).select(tile.index, 0) * layout.width, layout.scalar)
-                code.call(self._kernel_for(rows, columns), None, a, self.offsets.offset(tile.index, I64), b, depth, out, more)
+                out = (
+                    self.tiles
+                    if passes == 1
+                    else self.tiles.offset((stage.size(passes) > 1).select(tile.index, 0) * layout.width, layout.scalar)
+                )
+                code.call(
+                    self._kernel_for(rows, columns), None, a, self.offsets.offset(tile.index, I64), b, depth, out, more
+                )
                 with code.when(depth_pass.index + 1 >= stage.size(passes)):
-                    self._epilogue(out, batch * stage.size(layout.rows) + first_row + tile.index, rows, first_column, columns)
+                    self._epilogue(
+                        out, batch * stage.size(layout.rows) + first_row + tile.index, rows, first_column, columns
+                    )
 
     def _kernel_for(self, rows: Reg, columns: Reg) -> Reg:
         """The smallest micro-kernel that covers the tile, of the few that are worth compiling."""
@@ -151,7 +172,9 @@ class ProductWriter:
         last = sizes.mod(sizes.ceildiv(self.product.columns, layout.lanes), most_vectors)
         tiles = [Tile(height, most_vectors) for height in sorted(heights, reverse=True)]
         tiles += [Tile(max(heights), n) for n in range(most_vectors - 1, 0, -1) if not sizes.differ(last, n)]
-        chosen, *others = (self.code.address(micro_kernel(self.code.module, layout.scalar, tile, layout.width)) for tile in tiles)
+        chosen, *others = (
+            self.code.address(micro_kernel(self.code.module, layout.scalar, tile, layout.width)) for tile in tiles
+        )
         for tile, address in zip(tiles[1:], others):
             chosen = ((rows <= tile.rows) & (columns <= tile.vectors * layout.lanes)).select(address, chosen)
         return chosen
@@ -161,12 +184,19 @@ class ProductWriter:
         *outer, last = merged(nest.variables[: product.epilogue_rows], nest.indices) or [Span(Var(-1, 1), 1)]
         column, lanes = nest.variables[-1], min(layout.lanes, natural_lanes(nest, self.code.target))
         results = [load for load in nest.loads if load.buffer is product.result]
-        with segments(stage, first_row, first_row + rows, last.extent, not outer) as (above, start, end), self.code.loop(start, end) as row:
-            line = tile.offset((above * stage.size(last.extent) - first_row + row.index) * layout.width - first_column, layout.scalar)
+        with (
+            segments(stage, first_row, first_row + rows, last.extent, not outer) as (above, start, end),
+            self.code.loop(start, end) as row,
+        ):
+            line = tile.offset(
+                (above * stage.size(last.extent) - first_row + row.index) * layout.width - first_column, layout.scalar
+            )
 
             def body(point: Point, _: State) -> State:
                 value = self.code.load(line.offset(point.values[column], layout.scalar), layout.scalar, lanes)
                 return store_all(point.given(results, [value] * len(results)), nest)
 
             point = Point(stage, unravel(stage, above, outer) | {last.var: row.index})
-            vector_loop(point, column, first_column, first_column + columns, lanes, divides(lanes, product.columns), body, [])
+            vector_loop(
+                point, column, first_column, first_column + columns, lanes, divides(lanes, product.columns), body, []
+            )

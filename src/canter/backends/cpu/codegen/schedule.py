@@ -33,7 +33,11 @@ def merged(variables: Sequence[Var], indices: Sequence[Index], apart: Sequence[V
     spans: list[Span] = []
     for var in (var for var in variables if var.extent != 1):
         outer = spans[-1].var if spans else None
-        if outer and (outer in apart) == (var in apart) and all(i.stride(outer) == i.stride(var) * var.extent for i in indices):
+        if (
+            outer
+            and (outer in apart) == (var in apart)
+            and all(i.stride(outer) == i.stride(var) * var.extent for i in indices)
+        ):
             spans[-1] = Span(var, spans[-1].extent * var.extent)
         else:
             spans.append(Span(var, var.extent))
@@ -88,14 +92,21 @@ def _access_cycles(nest: Nest, var: Var, lanes: int) -> float:
         is_near = not irregular and isinstance(stride, int) and -1 <= stride <= WIDEST_SHUFFLE
         is_store = node in targets
         each = 2 * abs(stride) - 1 if is_near else lanes * (3 if is_store else 2)
-        cycles += each / (max(sizes.typical(sizes.product(v.extent for v in r.variables)), 1) if is_store and (r := nest.reduction) and not r.is_running else 1)
+        cycles += each / (
+            max(sizes.typical(sizes.product(v.extent for v in r.variables)), 1)
+            if is_store and (r := nest.reduction) and not r.is_running
+            else 1
+        )
     return cycles
 
 
 def schedule(nest: Nest, target: Target, rows: Rows | None) -> Schedule:
     loops, reduction = merged(nest.variables, nest.indices, nest.ordered), nest.reduction
     reduced = merged(reduction.variables, nest.indices) if reduction else []
-    shared = next((k for k in range(len(loops)) if rows and sizes.exact_quotient(total(loops[:k]), rows.count) is not None), len(loops))
+    shared = next(
+        (k for k in range(len(loops)) if rows and sizes.exact_quotient(total(loops[:k]), rows.count) is not None),
+        len(loops),
+    )
     natural, work = natural_lanes(nest, target), arithmetic_cycles(nest)
 
     def lanes_for(span: Span) -> int:
@@ -107,8 +118,12 @@ def schedule(nest: Nest, target: Target, rows: Rows | None) -> Schedule:
             return 0.7 * (work + sum(isinstance(node, Load) for node in nest.nodes))
         length, lanes = max(sizes.typical(span.extent), 1), lanes_for(span)
         if rows and shared and span == loops[shared - 1]:
-            length = min(length, rows.block * max(sizes.typical(total(loops[:shared])) // max(sizes.typical(rows.count), 1), 1))
-        return (-(-length // lanes) * (work + 1 + _access_cycles(nest, span.var, lanes)) + (8 if span in reduced else 0)) / length
+            length = min(
+                length, rows.block * max(sizes.typical(total(loops[:shared])) // max(sizes.typical(rows.count), 1), 1)
+            )
+        return (
+            -(-length // lanes) * (work + 1 + _access_cycles(nest, span.var, lanes)) + (8 if span in reduced else 0)
+        ) / length
 
     candidates = [span for span in loops[max(shared - 1, 0) if rows else 0 :] if span.var not in nest.ordered]
     candidates += reduced if reduction and reduction.monoid else []
@@ -117,14 +132,20 @@ def schedule(nest: Nest, target: Target, rows: Rows | None) -> Schedule:
         reduced = [*(span for span in reduced if span != best), best]
     if not rows:
         shared = _loops_to_share(nest, loops, best)
-    return Schedule(loops, reduced, shared, best and best.var, lanes_for(best) if best else 1, max(round(16 * cycles(best)), 1))
+    return Schedule(
+        loops, reduced, shared, best and best.var, lanes_for(best) if best else 1, max(round(16 * cycles(best)), 1)
+    )
 
 
 def _loops_to_share(nest: Nest, loops: Sequence[Span], vector: Span | None) -> int:
     """Enough outer loops to keep every thread busy; the vector loop only if the others are too few."""
     for count, span in enumerate(loops):
         units = sizes.typical(total(loops[:count]))
-        if span.var in nest.ordered or (units >= 16 and span in (vector, loops[-1])) or sizes.at_most(256, total(loops[:count])):
+        if (
+            span.var in nest.ordered
+            or (units >= 16 and span in (vector, loops[-1]))
+            or sizes.at_most(256, total(loops[:count]))
+        ):
             return count
         if span == vector:
             return count + 1

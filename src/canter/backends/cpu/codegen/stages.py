@@ -72,7 +72,9 @@ class StageCompiler:
             self._known[key, rows] = self._write(stage, rows, scratch), buffers
         compiled, originals = self._known[key, rows]
         twins = dict(zip(originals, buffers))
-        return compiled._replace(wanted=[(kind, item if kind == "size" else twins[item]) for kind, item in compiled.wanted])
+        return compiled._replace(
+            wanted=[(kind, item if kind == "size" else twins[item]) for kind, item in compiled.wanted]
+        )
 
     def _write(self, stage: Stage, rows: Rows | None, scratch: Collection[Buffer]) -> Compiled:
         name = f"{type(stage).__name__.lower()}_{len(self._known)}"

@@ -60,7 +60,9 @@ def _reduce_by_ln2(x: Reg) -> tuple[Reg, Reg]:
     n = shifted - rounder
     r = n.fma(-form.ln2[1], n.fma(-form.ln2[0], x))
     series = polynomial(r, [1 / math.factorial(k) for k in range(2, form.exp_degree + 1)])
-    return shifted.view(form.integer) - ((2 * (form.bias + form.mantissa) + 1) << form.mantissa - 1), series.fma(r * r, r)
+    return shifted.view(form.integer) - ((2 * (form.bias + form.mantissa) + 1) << form.mantissa - 1), series.fma(
+        r * r, r
+    )
 
 
 def _power_of_two(n: Reg, like: Reg) -> Reg:

@@ -8,7 +8,7 @@ from typing import Any
 from canter import dtypes, ops
 from canter.backends.cpu.codegen import arithmetic
 from canter.backends.cpu.legalize import contractions, reductions, sorting
-from canter.backends.cpu.planning import control, fusion, views  # noqa: F401
+from canter.backends.cpu.planning import control, fusion, views
 from canter.backends.cpu.target import Target
 from canter.errors import UnsupportedError
 from canter.ops.bits import width

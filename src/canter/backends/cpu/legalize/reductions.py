@@ -28,15 +28,21 @@ def _reduce(legalizer: Legalizer, *operands: Value, dimensions: tuple[int, ...],
         return None
     x, initial = operands
     if (work := ops.working_dtype(x.dtype)) != x.dtype:
-        wide = ops.reduce(ops.cast(x, work), ops.cast(initial, work), dimensions=dimensions, body=ops.combiner(kind, work))
+        wide = ops.reduce(
+            ops.cast(x, work), ops.cast(initial, work), dimensions=dimensions, body=ops.combiner(kind, work)
+        )
         return ops.cast(*wide, x.dtype)
     # Threads then share the rows, and the parts fuse with whatever else runs over them. The cut depends on the
     # shape alone, so the result does not depend on the number of threads.
     if 0 in dimensions and x.type.is_static and x.type.size >= SPLIT_ELEMENTS:
         length, row = x.shape[0], sizes.product(x.shape[1:])
-        step = next((n for n in range(max(PART_ELEMENTS // row, 16), 7, -1) if length % n == 0 and length >= 8 * n), None)
+        step = next(
+            (n for n in range(max(PART_ELEMENTS // row, 16), 7, -1) if length % n == 0 and length >= 8 * n), None
+        )
         if step:
-            parts = ops.reduce_with(kind, ops.reshape(x, shape=(length // step, step, *x.shape[1:])), [axis + 1 for axis in dimensions])
+            parts = ops.reduce_with(
+                kind, ops.reshape(x, shape=(length // step, step, *x.shape[1:])), [axis + 1 for axis in dimensions]
+            )
             return ops.reduce(parts, initial, dimensions=[0], body=body)
     return None
 
@@ -45,11 +51,19 @@ def _reduce_window(legalizer: Legalizer, *operands: Value, body: Block, **geomet
     shape = ops.reduce_window.result_types([x.type for x in operands], {**geometry, "body": body})[0].shape
     typed = _as_region_takes(operands, body)
     inputs, initial, kind = typed[: len(typed) // 2], typed[len(typed) // 2 :], ops.combiner_kind(body)
-    if kind and ops.known_scalar(initial[0]) == ops.identity(kind, initial[0].dtype) and (scan := ops.scan_axis(inputs[0].shape, geometry)):
+    if (
+        kind
+        and ops.known_scalar(initial[0]) == ops.identity(kind, initial[0].dtype)
+        and (scan := ops.scan_axis(inputs[0].shape, geometry))
+    ):
         return ops.reshape(_running(kind, inputs[0], *scan), shape=shape)
     steps = [*enumerate(geometry["window_strides"]), *enumerate(geometry["window_dilations"])]
     views = [
-        primitives.strided(padded(x, fill, geometry["padding"], geometry["base_dilations"]), shape=shape + geometry["window_dimensions"], steps=steps)
+        primitives.strided(
+            padded(x, fill, geometry["padding"], geometry["base_dilations"]),
+            shape=shape + geometry["window_dimensions"],
+            steps=steps,
+        )
         for x, fill in zip(inputs, initial)
     ]
     return ops.reduce(*views, *initial, dimensions=range(len(shape), 2 * len(shape)), body=body)
@@ -59,7 +73,9 @@ def _running(kind: OpKind, x: Value, axis: int, backwards: bool) -> Value:
     """A float total runs in float64, since it cannot be summed in blocks."""
     work = dtypes.float64 if kind is ops.add and dtypes.is_a(x.dtype, dtypes.FLOAT) else ops.working_dtype(x.dtype)
     flipped, start = [axis] * backwards, ops.constant(ops.identity(kind, work))
-    (totals,) = primitives.running(ops.reverse(ops.cast(x, work), dimensions=flipped), start, dimension=axis, body=ops.combiner(kind, work))
+    (totals,) = primitives.running(
+        ops.reverse(ops.cast(x, work), dimensions=flipped), start, dimension=axis, body=ops.combiner(kind, work)
+    )
     return ops.cast(ops.reverse(totals, dimensions=flipped), x.dtype)
 
 
@@ -68,7 +84,13 @@ def _scatter(legalizer: Legalizer, *operands: Value, update_computation: Block, 
     data = [*operands[:count], *operands[count + 1 :]]
     if (typed := _as_region_takes(data, update_computation)) == data:
         return None
-    return ops.scatter(*typed[:count], operands[count], *typed[count:], update_computation=update_computation, **attributes)
+    return ops.scatter(
+        *typed[:count], operands[count], *typed[count:], update_computation=update_computation, **attributes
+    )
 
 
-REWRITES: dict[OpKind, Callable[..., Any]] = {ops.reduce: _reduce, ops.reduce_window: _reduce_window, ops.scatter: _scatter}
+REWRITES: dict[OpKind, Callable[..., Any]] = {
+    ops.reduce: _reduce,
+    ops.reduce_window: _reduce_window,
+    ops.scatter: _scatter,
+}

@@ -37,13 +37,17 @@ def _ordinal(x: Value, key: ops.SortKey) -> Value:
 def _sorted(legalizer: Legalizer, x: Value) -> Value:
     lanes, length, rest = legalizer.target.lanes(x.dtype.itemsize), x.shape[-1], [0] * (x.rank - 1)
     filler, spare = ops.constant(dtypes.limits(x.dtype)[1], x.dtype), sizes.ceildiv(length, lanes) * lanes - length
-    whole = ops.pad(x, filler, edge_padding_low=[*rest, 0], edge_padding_high=[*rest, spare], interior_padding=[*rest, 0])
+    whole = ops.pad(
+        x, filler, edge_padding_low=[*rest, 0], edge_padding_high=[*rest, spare], interior_padding=[*rest, 0]
+    )
     return ops.slice_axis(primitives.sort_rows(whole), x.rank - 1, 0, length)
 
 
 def _on_arrays(comparator: Block, results: Sequence[Value], arguments: Sequence[Value]) -> tuple[Value, ...]:
     """Values of a region of elementwise ops, computed at each index of the arguments."""
-    copied = Replay(lambda op, operands, attributes: op.kind(*operands, **attributes) if op.kind.is_elementwise else None)
+    copied = Replay(
+        lambda op, operands, attributes: op.kind(*operands, **attributes) if op.kind.is_elementwise else None
+    )
     values = copied.inline(Block(comparator.parameters, comparator.ops, tuple(results)).pruned(), arguments)
     return tuple(ops.broadcast_to(value, arguments[0].shape) for value in values)
 
@@ -71,10 +75,17 @@ def _order_by_network(rows: Sequence[Value], comparator: Block) -> Value:
         other, is_low = ops.take_along_axis(order, partners, axis), places < partners
         low, high = ops.select(is_low, order, other), ops.select(is_low, other, order)
         pairs = [(ops.take_along_axis(x, low, axis), ops.take_along_axis(x, high, axis)) for x in rows]
-        before, after = (_on_arrays(comparator, comparator.results, [x for pair in pairs for x in pair[::step]])[0] for step in (1, -1))
+        before, after = (
+            _on_arrays(comparator, comparator.results, [x for pair in pairs for x in pair[::step]])[0]
+            for step in (1, -1)
+        )
         swaps = ops.select(ops.equal(before, after), high < low, after) & (partners < length)
         is_last = ops.equal(distance, 1)
-        return ops.select(is_last, 2 * half, half), ops.select(is_last, 2 * half, distance >> 1), ops.select(swaps, other, order)
+        return (
+            ops.select(is_last, 2 * half, half),
+            ops.select(is_last, 2 * half, distance >> 1),
+            ops.select(swaps, other, order),
+        )
 
     one = ops.constant(1, int64)
     return ops.loop(lambda half, *_: half < length, exchange, [one, one, places])[2]

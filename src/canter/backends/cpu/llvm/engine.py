@@ -48,8 +48,16 @@ def assembly(text: str, target: Target) -> str:
 
 def undefined_symbols(code: bytes) -> list[str]:
     """The names that an ELF object uses and does not define."""
-    sections = {each.name(): each.data() for each in llvm.ObjectFileRef.from_data(code).sections() if each.name() in (b".symtab", b".strtab")}
-    starts = [name for name, _, _, section, _, _ in struct.iter_unpack("<IBBHQQ", sections.get(b".symtab", b"")) if name and not section]
+    sections = {
+        each.name(): each.data()
+        for each in llvm.ObjectFileRef.from_data(code).sections()
+        if each.name() in (b".symtab", b".strtab")
+    }
+    starts = [
+        name
+        for name, _, _, section, _, _ in struct.iter_unpack("<IBBHQQ", sections.get(b".symtab", b""))
+        if name and not section
+    ]
     return [sections[b".strtab"][start:].partition(b"\0")[0].decode() for start in starts]
 
 

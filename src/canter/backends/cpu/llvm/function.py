@@ -132,7 +132,9 @@ class Function:
         self._allocations.append(f"{slot.name} = alloca [{size} x i8], align {min(64, 1 << (size - 1).bit_length())}")
         return slot
 
-    def load(self, pointer: Reg, scalar: Scalar, lanes: int = 1, mask: Reg | None = None, constant: bool = False) -> Reg:
+    def load(
+        self, pointer: Reg, scalar: Scalar, lanes: int = 1, mask: Reg | None = None, constant: bool = False
+    ) -> Reg:
         """Lanes that the mask leaves out are zero and touch no memory. A vector of pointers gathers.
 
         If the memory is `constant` during the call, the load may move ahead of the innermost loop.

@@ -78,7 +78,14 @@ class Reg:
     __array_ufunc__ = None
 
     def __init__(self, code: Function, name: str, scalar: Scalar, lanes: int = 1, depth: int = 0, number: Any = None):
-        self.code, self.name, self.scalar, self.lanes, self.depth, self.number = code, name, scalar, lanes, depth, number
+        self.code, self.name, self.scalar, self.lanes, self.depth, self.number = (
+            code,
+            name,
+            scalar,
+            lanes,
+            depth,
+            number,
+        )
 
     @property
     def type(self) -> str:
@@ -96,7 +103,9 @@ class Reg:
     __mod__ = _instruction("frem", "srem", "urem")
     __and__, __or__, __xor__ = (_instruction("", name) for name in ("and", "or", "xor"))
     __lshift__, __rshift__ = _instruction("", "shl"), _instruction("", "ashr", "lshr")
-    __lt__, __le__, __gt__, __ge__ = (_instruction(f"fcmp o{c}", f"icmp s{c}", f"icmp u{c}") for c in ("lt", "le", "gt", "ge"))
+    __lt__, __le__, __gt__, __ge__ = (
+        _instruction(f"fcmp o{c}", f"icmp s{c}", f"icmp u{c}") for c in ("lt", "le", "gt", "ge")
+    )
     eq, ne = _instruction("fcmp oeq", "icmp eq"), _instruction("fcmp une", "icmp ne")
 
     def __neg__(self) -> Reg:
@@ -122,7 +131,9 @@ class Reg:
         """Call `llvm.<name>` on operands of one type. `flag` adds the trailing `false` that some take."""
         operands = self.code.aligned(self, *others)
         full_name = f"llvm.{name}.{self.scalar.mangle(operands[0].lanes)}"
-        return self.code.pure_call(full_name, self.scalar, operands[0].lanes, *operands, *[self.code.constant(0, I1)] * flag)
+        return self.code.pure_call(
+            full_name, self.scalar, operands[0].lanes, *operands, *[self.code.constant(0, I1)] * flag
+        )
 
     def fma(self, factor: Any, addend: Any) -> Reg:
         """`self * factor + addend`, rounded once where the processor can."""
@@ -130,10 +141,18 @@ class Reg:
 
     def min(self, other: Any) -> Reg:
         """For floats: `self` if either is NaN."""
-        return (self > other).select(other, self) if self.scalar.is_float else self.intrinsic("smin" if self.scalar.signed else "umin", other)
+        return (
+            (self > other).select(other, self)
+            if self.scalar.is_float
+            else self.intrinsic("smin" if self.scalar.signed else "umin", other)
+        )
 
     def max(self, other: Any) -> Reg:
-        return (self < other).select(other, self) if self.scalar.is_float else self.intrinsic("smax" if self.scalar.signed else "umax", other)
+        return (
+            (self < other).select(other, self)
+            if self.scalar.is_float
+            else self.intrinsic("smax" if self.scalar.signed else "umax", other)
+        )
 
     def to(self, scalar: Scalar) -> Reg:
         """The same number in another type. A float that an integer type cannot hold gives poison."""
@@ -143,7 +162,13 @@ class Reg:
         if PTR in (old, scalar):
             name = "ptrtoint" if old == PTR else "inttoptr"
         elif old.is_float:
-            name = ("fpext" if old.bits < scalar.bits else "fptrunc") if scalar.is_float else "fptosi" if scalar.signed else "fptoui"
+            name = (
+                ("fpext" if old.bits < scalar.bits else "fptrunc")
+                if scalar.is_float
+                else "fptosi"
+                if scalar.signed
+                else "fptoui"
+            )
         elif scalar.is_float:
             name = "sitofp" if old.signed else "uitofp"
         else:
@@ -171,7 +196,9 @@ class Reg:
         if len(picks) == 1:
             return self.code.pure(f"extractelement {self.typed}, i64 {picks[0]}", self.scalar, 1, self)
         second, mask = self if other is None else other, self.code.vector(picks, I32)
-        return self.code.pure(f"shufflevector {self.typed}, {second.typed}, {mask.typed}", self.scalar, len(picks), self, second)
+        return self.code.pure(
+            f"shufflevector {self.typed}, {second.typed}, {mask.typed}", self.scalar, len(picks), self, second
+        )
 
     def any(self) -> Reg:
         return self if self.lanes == 1 else self.code.pure_call(f"llvm.vector.reduce.or.v{self.lanes}i1", I1, 1, self)
@@ -189,4 +216,6 @@ class Reg:
         return self.code.load(self.offset(word, I64), I64)
 
     def __setitem__(self, word: Any, value: Any) -> None:
-        self.code.store(self.offset(word, I64), value.to(I64) if isinstance(value, Reg) else self.code.constant(value, I64))
+        self.code.store(
+            self.offset(word, I64), value.to(I64) if isinstance(value, Reg) else self.code.constant(value, I64)
+        )

@@ -97,6 +97,8 @@ def plan(program: Program) -> Plan:
     if not all(isinstance(type, TensorType) for type in program.parameter_types + program.result_types):
         raise UnsupportedError("a compiled function's parameters and results must be tensors")
     fuser = Fuser({})
-    parameters, results = ([_fresh(type) for type in types] for types in (program.parameter_types, program.result_types))
+    parameters, results = (
+        [_fresh(type) for type in types] for types in (program.parameter_types, program.result_types)
+    )
     _move_all(fuser, _buffers(results), fuser.run(program, parameters), may_borrow=True)
     return Plan(_buffers(parameters), group(fuser.steps, []), _buffers(results))

@@ -33,7 +33,9 @@ class Expr:
 
     @property
     def children(self) -> Iterable[Expr]:
-        return [term for index in self.indices for inner in index.nested() for term in inner.terms if isinstance(term, Expr)]
+        return [
+            term for index in self.indices for inner in index.nested() for term in inner.terms if isinstance(term, Expr)
+        ]
 
 
 @dataclass(eq=False)

@@ -12,7 +12,14 @@ from canter.backends.cpu.planning import expressions, views
 from canter.backends.cpu.planning.expressions import Buffer, Constant, Expr, Load
 from canter.backends.cpu.planning.index import Indices, combine, flatten, row_major
 from canter.backends.cpu.planning.stages import Nest, Step, Store
-from canter.backends.cpu.planning.tensors import Reader, Tensor, following_strides, in_memory_order, iterate, leading_load
+from canter.backends.cpu.planning.tensors import (
+    Reader,
+    Tensor,
+    following_strides,
+    in_memory_order,
+    iterate,
+    leading_load,
+)
 from canter.errors import UnsupportedError
 from canter.program import Block, Op, OpKind, TensorType, Value, sizes
 
@@ -83,7 +90,9 @@ class Fuser:
             return results
         if op.kind is ops.broadcast_in_dim or op.kind is primitives.strided:
             self._before_repeating(op, *operands)
-        if op.kind in (ops.gather, ops.dynamic_slice) and any(x.buffer and x.buffer.is_product for x in operands[0].graph()):
+        if op.kind in (ops.gather, ops.dynamic_slice) and any(
+            x.buffer and x.buffer.is_product for x in operands[0].graph()
+        ):
             self.settle(operands[0])
         if op.kind is ops.gather and op["offset_dims"]:
             self.settle(operands[1])
@@ -100,7 +109,9 @@ class Fuser:
         graph = x.graph()
         if (work := sum(each.cost for each in graph)) == 0:
             return len(graph) < 32
-        large = [each.buffer for each in graph if each.buffer and 2 * sizes.typical(each.buffer.size) > sizes.typical(x.size)]
+        large = [
+            each.buffer for each in graph if each.buffer and 2 * sizes.typical(each.buffer.size) > sizes.typical(x.size)
+        ]
         return work <= RECOMPUTE_COST and len(large) <= 1 and not any(buffer.is_product for buffer in large)
 
     def _before_repeating(self, op: Op, x: Tensor) -> None:
@@ -150,7 +161,12 @@ class Fuser:
     def dense(self, x: Tensor) -> Buffer:
         """A buffer that holds just this tensor, in row-major order."""
         _, at, (value,) = iterate(x.shape, lambda read, at: [read(x, at)], split=False)
-        if isinstance(value, Load) and not value.guards and value.buffer.size == x.size and value.index == flatten(at, x.shape):
+        if (
+            isinstance(value, Load)
+            and not value.guards
+            and value.buffer.size == x.size
+            and value.index == flatten(at, x.shape)
+        ):
             return value.buffer
         return self.store(x, is_dense=True).buffer  # type: ignore[return-value]
 

@@ -58,7 +58,9 @@ def _attach_epilogues(steps: Sequence[Step], needed_later: Sequence[Buffer]) -> 
             continue
         element, target = (Load(product.result.dtype, product.result, position(nest.variables)) for _ in range(2))
         epilogue = dataclasses.replace(nest, stores=nest.stores + [Store(target, element)] * bool(others))
-        fused = dataclasses.replace(product, epilogue=epilogue, epilogue_rows=rows, sources=product.sources + nest.sources)
+        fused = dataclasses.replace(
+            product, epilogue=epilogue, epilogue_rows=rows, sources=product.sources + nest.sources
+        )
         replaced.update({product: None, nest: fused})
     return [kept for step in steps if (kept := replaced.get(step, step))]
 
@@ -122,21 +124,30 @@ def _joint_rows(kernels: Sequence[Kernel], stage: Stage) -> Size | None:
     stages = [*(each for kernel in kernels for each in kernel.stages), stage]
     written = [buffer for each in stages for buffer in each.writes]
     counts = [kernel.rows for kernel in kernels if kernel.rows is not None]
-    counts += [rows for buffer in set(written) & set(stage.reads) for each in stages for rows in _accesses(each, buffer)]
+    counts += [
+        rows for buffer in set(written) & set(stage.reads) for each in stages for rows in _accesses(each, buffer)
+    ]
     rows = counts[0]
     for count in counts:
         rows = _common_divisor(rows, count)
     if rows == 0 or len(stages) > MOST_STAGES:
         return None
     shares = [sizes.exact_quotient(buffer.size * buffer.dtype.itemsize, rows) for buffer in written]
-    if any(share is None for share in shares) or any(sizes.exact_quotient(_domain(each), rows) is None for each in stages):
+    if any(share is None for share in shares) or any(
+        sizes.exact_quotient(_domain(each), rows) is None for each in stages
+    ):
         return None
     footprint = sum(map(sizes.typical, shares))
     if any(isinstance(each, Product) and each.row_count != rows for each in stages):
         return None
     if sizes.typical(rows) < FEWEST_ROWS:
-        work = sum(_domain(each) * (extent(each.reduction.variables) if isinstance(each, Nest) and each.reduction else 1) for each in stages)
-        is_tiny = isinstance(work, int) and 4 * work <= TINY_KERNEL and not any(isinstance(each, Product) for each in stages)
+        work = sum(
+            _domain(each) * (extent(each.reduction.variables) if isinstance(each, Nest) and each.reduction else 1)
+            for each in stages
+        )
+        is_tiny = (
+            isinstance(work, int) and 4 * work <= TINY_KERNEL and not any(isinstance(each, Product) for each in stages)
+        )
         return rows if is_tiny else None
     return rows if footprint <= LARGEST_ROW else None
 
@@ -162,8 +173,12 @@ def _share_rows(steps: Sequence[Step]) -> list[Step]:
             result[step] = None
             continue
         kernel, can_share = Kernel([step]), _can_share(step)
-        by_size = sorted(producers, key=lambda each: -max(sizes.typical(b.size) for b in each.writes if b in step.reads))
-        for chosen in [producers, *([each] for each in by_size if len(producers) > 1)] if producers and can_share else []:
+        by_size = sorted(
+            producers, key=lambda each: -max(sizes.typical(b.size) for b in each.writes if b in step.reads)
+        )
+        for chosen in (
+            [producers, *([each] for each in by_size if len(producers) > 1)] if producers and can_share else []
+        ):
             if (rows := _joint_rows(chosen, step)) is not None:
                 kernel = Kernel([*(stage for each in chosen for stage in each.stages), step], rows)
                 for each in chosen:

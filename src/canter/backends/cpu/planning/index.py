@@ -109,7 +109,9 @@ class Index:
             carried = sizes.exact_quotient(self.offset, divisor)
         quotient = Index(whole, 0 if carried is None else carried)
         left = Index(rest, self.offset - quotient.offset * divisor)
-        if left == ZERO or ((span := left.range()) and sizes.at_most(0, span[0]) and sizes.at_most(span[1] + 1, divisor)):
+        if left == ZERO or (
+            (span := left.range()) and sizes.at_most(0, span[0]) and sizes.at_most(span[1] + 1, divisor)
+        ):
             return quotient, left
         return quotient + Index.of(Part(left, divisor, False)), Index.of(Part(left, divisor, True))
 

@@ -98,7 +98,12 @@ def _strided_load(x: Tensor, at: Indices) -> Load | None:
 def _product(fuser: Fuser, op: Op, left: Tensor, panels: Tensor) -> list[Tensor]:
     count, columns, shape = op["batch"], op["columns"], op.result.shape
     numbered = [Var(number, size) for number, size in enumerate((*left.shape, panels.shape[count], panels.shape[-1]))]
-    batch, rows, depth, (panel, lane) = numbered[:count], numbered[count : len(shape) - 1], numbered[len(shape) - 1 : -2], numbered[-2:]
+    batch, rows, depth, (panel, lane) = (
+        numbered[:count],
+        numbered[count : len(shape) - 1],
+        numbered[len(shape) - 1 : -2],
+        numbered[-2:],
+    )
     left_at, right_at = (tuple(map(Index.of, each)) for each in (batch + rows + depth, [*batch, panel, *depth, lane]))
 
     def in_place(x: Tensor, at: Indices) -> Load | None:
@@ -150,7 +155,9 @@ def _writable(fuser: Fuser, x: Tensor, others: Sequence[Tensor]) -> Buffer:
     return move.target
 
 
-def _write_box(fuser: Fuser, op: Op, buffer: Buffer, update: Tensor, starts: Sequence[Index], more: Sequence[Tensor] = ()) -> None:
+def _write_box(
+    fuser: Fuser, op: Op, buffer: Buffer, update: Tensor, starts: Sequence[Index], more: Sequence[Tensor] = ()
+) -> None:
     variables, at, (value,) = iterate(update.shape, read_all([update]))
     target = Load(update.dtype, buffer, flatten([i + start for i, start in zip(at, starts)], op.result.shape))
     fuser.add(Nest(_chain(variables), [Store(target, value)], is_update=True, sources=[*sources(update, *more), op]))
@@ -159,7 +166,9 @@ def _write_box(fuser: Fuser, op: Op, buffer: Buffer, update: Tensor, starts: Seq
 @staged(ops.dynamic_update_slice)
 def _update_slice(fuser: Fuser, op: Op, x: Tensor, update: Tensor, *starts: Tensor) -> list[Tensor]:
     buffer, read = _writable(fuser, x, [update, *starts]), Reader()
-    firsts = [views.clamped(read(start, ()), size - length) for start, size, length in zip(starts, x.shape, update.shape)]
+    firsts = [
+        views.clamped(read(start, ()), size - length) for start, size, length in zip(starts, x.shape, update.shape)
+    ]
     _write_box(fuser, op, buffer, update, firsts, starts)
     return [Tensor.stored(buffer, x.shape)]
 
@@ -168,7 +177,9 @@ def _update_slice(fuser: Fuser, op: Op, x: Tensor, update: Tensor, *starts: Tens
 def _concatenate(fuser: Fuser, op: Op, *parts: Tensor) -> list[Tensor] | None:
     """A few plain parts are chosen among where they are read. Otherwise each is written to its place."""
     graph = [each for x in parts for each in x.graph()]
-    if not fuser.can_store or (len(parts) <= JOINED_IN_LINE and len(graph) < 24 and sum(each.cost for each in graph) <= 2):
+    if not fuser.can_store or (
+        len(parts) <= JOINED_IN_LINE and len(graph) < 24 and sum(each.cost for each in graph) <= 2
+    ):
         return None
     buffer, axis = Buffer(op.result.type.size, op.result.dtype), op["dimension"]
     start: Size = 0
@@ -191,8 +202,12 @@ def _scatter(fuser: Fuser, op: Op, *operands: Tensor) -> list[Tensor]:
         for axis, start in zip(moved, views.index_vector(read, indices, batch, vector_axis, len(moved))):
             place[axis] += Index.of(views.as_index(start))
         checked = {*moved, *op["inserted_window_dims"]}
-        guards = necessary(*(guard for axis in sorted(checked) for guard in (place[axis], -place[axis] + (shape[axis] - 1))))
-        old, targets = ([Load(buffer.dtype, buffer, flatten(place, shape), guards) for buffer in buffers] for _ in range(2))
+        guards = necessary(
+            *(guard for axis in sorted(checked) for guard in (place[axis], -place[axis] + (shape[axis] - 1)))
+        )
+        old, targets = (
+            [Load(buffer.dtype, buffer, flatten(place, shape), guards) for buffer in buffers] for _ in range(2)
+        )
         return [*targets, *fuser.apply(op["update_computation"], [*old, *(read(x, at) for x in updates)])]
 
     variables, _, results = iterate(updates[0].shape, body)

@@ -209,5 +209,7 @@ def kernels(steps: list[Step]) -> Iterator[Kernel]:
     for step in steps:
         if isinstance(step, Kernel):
             yield step
-        for inner in [step.cond, step.body] if isinstance(step, While) else step.branches if isinstance(step, Case) else []:
+        for inner in (
+            [step.cond, step.body] if isinstance(step, While) else step.branches if isinstance(step, Case) else []
+        ):
             yield from kernels(inner)

@@ -36,7 +36,12 @@ class Tensor:
     @classmethod
     def stored(cls, buffer: Buffer, shape: Shape, strides: Shape | None = None) -> Tensor:
         steps = row_major(shape) if strides is None else strides
-        return cls(shape, buffer.dtype, lambda read, at: Load(buffer.dtype, buffer, combine(zip(at, steps)), read.guards), buffer=buffer)
+        return cls(
+            shape,
+            buffer.dtype,
+            lambda read, at: Load(buffer.dtype, buffer, combine(zip(at, steps)), read.guards),
+            buffer=buffer,
+        )
 
     def become(self, other: Tensor) -> None:
         self.rule, self.inputs, self.cost, self.op, self.buffer, self.depth = other.rule, (), 0, None, other.buffer, 1
@@ -75,7 +80,9 @@ def necessary(*guards: Index) -> Indices:
     return tuple(guard for guard in guards if not guard.is_natural())
 
 
-def iterate(shape: Shape, body: Callable[[Reader, Indices], Sequence[Expr]], split: bool = True) -> tuple[list[list[Var]], Indices, Sequence[Expr]]:
+def iterate(
+    shape: Shape, body: Callable[[Reader, Indices], Sequence[Expr]], split: bool = True
+) -> tuple[list[list[Var]], Indices, Sequence[Expr]]:
     """Evaluate `body` at a general index. Returns the loop variables of each dimension, the index, and the results.
 
     A dimension gets several variables where that removes a division, as when it is a reshape of several.
@@ -110,7 +117,9 @@ def leading_load(roots: Sequence[Expr], variables: Sequence[Var]) -> Load | None
     return max(loads, key=lambda n: (n.buffer.is_product and n.is_strided, sizes.typical(n.buffer.size)), default=None)
 
 
-def in_memory_order(items: Sequence[T], load: Load | None, var: Callable[[T], Var | None] = lambda item: item) -> list[T]:  # type: ignore[assignment, return-value]
+def in_memory_order(
+    items: Sequence[T], load: Load | None, var: Callable[[T], Var | None] = lambda item: item
+) -> list[T]:  # type: ignore[assignment, return-value]
     def distance(item: T) -> float:
         each = var(item)
         return -abs(sizes.typical(load.index.stride(each))) if load and each else float("-inf")

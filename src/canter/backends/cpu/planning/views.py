@@ -50,7 +50,9 @@ def _reshape(op: Op, read: Reader, at: Indices, x: Tensor) -> Expr:
     while head + tail < min(len(old), len(new)) and old[-1 - tail] == new[-1 - tail]:
         tail += 1
     middle = slice(head, len(new) - tail)
-    return read(x, (*at[:head], *unflatten(flatten(at[middle], new[middle]), old[head : len(old) - tail]), *at[middle.stop :]))
+    return read(
+        x, (*at[:head], *unflatten(flatten(at[middle], new[middle]), old[head : len(old) - tail]), *at[middle.stop :])
+    )
 
 
 @_rule(ops.transpose)
@@ -79,7 +81,9 @@ def _reverse(op: Op, read: Reader, at: Indices, x: Tensor) -> Expr:
 @_rule(primitives.strided)
 def _strided(op: Op, read: Reader, at: Indices, x: Tensor) -> Expr:
     moves = list(zip(at, op["steps"]))
-    return read(x, tuple(combine((i, step) for i, (along, step) in moves if along == axis) for axis in range(len(x.shape))))
+    return read(
+        x, tuple(combine((i, step) for i, (along, step) in moves if along == axis) for axis in range(len(x.shape)))
+    )
 
 
 def _read_inside(read: Reader, x: Tensor, at: Sequence[Index], guards: Sequence[Index], outside: Expr) -> Expr:
@@ -92,7 +96,9 @@ def _read_inside(read: Reader, x: Tensor, at: Sequence[Index], guards: Sequence[
 @_rule(ops.pad)
 def _pad(op: Op, read: Reader, at: Indices, x: Tensor, value: Tensor) -> Expr:
     inner, guards = [], []
-    for i, size, low, high, gap in zip(at, x.shape, op["edge_padding_low"], op["edge_padding_high"], op["interior_padding"]):
+    for i, size, low, high, gap in zip(
+        at, x.shape, op["edge_padding_low"], op["edge_padding_high"], op["interior_padding"]
+    ):
         place, between = divmod(i - low, gap + 1)
         inner.append(place)
         guards += [i - low] * (low != 0) + [-place + (size - 1)] * (high != 0 or not sizes.differ(size, 0)) + [-between]
@@ -115,7 +121,9 @@ def _concatenate(op: Op, read: Reader, at: Indices, *parts: Tensor) -> Expr:
 def _pack(op: Op, read: Reader, at: Indices, x: Tensor) -> Expr:
     batch = op["batch"]
     column = at[batch] * op["width"] + at[-1]
-    return _read_inside(read, x, (*at[:batch], *at[batch + 1 : -1], column), [-column + (x.shape[-1] - 1)], number(0, x.dtype))
+    return _read_inside(
+        read, x, (*at[:batch], *at[batch + 1 : -1], column), [-column + (x.shape[-1] - 1)], number(0, x.dtype)
+    )
 
 
 def as_index(start: Expr) -> Expr:
@@ -147,7 +155,12 @@ def index_vector(read: Reader, indices: Tensor, batch: Sequence[Index], vector_a
 
 
 def window_index(
-    at: Indices, rank: int, window_axes: Sequence[int], missing: Sequence[int], batched: Sequence[tuple[int, int]], vector_axis: int
+    at: Indices,
+    rank: int,
+    window_axes: Sequence[int],
+    missing: Sequence[int],
+    batched: Sequence[tuple[int, int]],
+    vector_axis: int,
 ) -> tuple[list[Index], list[Index]]:
     """For a gather or scatter: the index into the operand before the starts are added, and that of the index vector."""
     batch = [i for axis, i in enumerate(at) if axis not in window_axes]

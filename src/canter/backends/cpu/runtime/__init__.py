@@ -35,7 +35,9 @@ def _cgroup_cores(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("
     with contextlib.suppress(OSError):
         own = root / membership.read_text().rpartition("0::/")[2].strip()
         folders += [folder for folder in (own, *own.parents) if folder.is_relative_to(root)]
-    sources = [[folder / "cpu.max"] for folder in folders] + [[root / f"cpu/cpu.cfs_{n}_us" for n in ("quota", "period")]]
+    sources = [[folder / "cpu.max"] for folder in folders] + [
+        [root / f"cpu/cpu.cfs_{n}_us" for n in ("quota", "period")]
+    ]
     cores = MOST_THREADS
     for files in sources:
         with contextlib.suppress(OSError, ValueError):  # no such file, or a quota of "max"
@@ -67,7 +69,8 @@ class Runtime:
         self.builtin = entry.builtin_factory(self.address("enter"))
         addresses = entry.python_addresses(BLOCK_NAME)
         start = functools.partial(
-            ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(self.address("start")), (ctypes.c_int64 * len(addresses))(*addresses)
+            ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(self.address("start")),
+            (ctypes.c_int64 * len(addresses))(*addresses),
         )
         start()
         os.register_at_fork(after_in_child=start)

@@ -22,7 +22,9 @@ NONE, ARRAY_TYPE, NEW_FROM_DESCR, SET_BASE, CAPSULE_NAME = range(5)
 
 
 def python_addresses(capsule_name: bytes) -> list[int]:
-    get_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(("PyCapsule_GetPointer", ctypes.pythonapi))
+    get_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+        ("PyCapsule_GetPointer", ctypes.pythonapi)
+    )
     api = ctypes.cast(get_pointer(np._core._multiarray_umath._ARRAY_API, None), ctypes.POINTER(ctypes.c_void_p))  # type: ignore[attr-defined]
     # The slots of NumPy's C API are fixed for good: 94 is PyArray_NewFromDescr and 282 PyArray_SetBaseObject.
     return [id(None), id(np.ndarray), api[94], api[282], ctypes.cast(capsule_name, ctypes.c_void_p).value or 0]
@@ -92,7 +94,9 @@ def _wrap(module: Module) -> None:
 
 def _drop_capsule(module: Module) -> None:
     code = module.function("drop_capsule", None, PTR)
-    code.call("release", None, code.call("PyCapsule_GetPointer", PTR, *code.parameters, python_objects(code)[CAPSULE_NAME]))
+    code.call(
+        "release", None, code.call("PyCapsule_GetPointer", PTR, *code.parameters, python_objects(code)[CAPSULE_NAME])
+    )
 
 
 def _enter(module: Module) -> None:
@@ -122,7 +126,12 @@ def _enter(module: Module) -> None:
 
 
 class _MethodDef(ctypes.Structure):
-    _fields_ = (("name", ctypes.c_char_p), ("function", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
 
 
 def builtin_factory(address: int) -> Callable[[tuple[object, ...]], Callable[..., object]]:

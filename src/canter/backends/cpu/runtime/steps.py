@@ -166,7 +166,10 @@ def launch(code: Function, frame: Reg, words: Reg) -> Reg:
         grain = words[Launch.GRAIN].max(1)
         least = (rows / (threads * TASKS_PER_THREAD).max(1)).max(TASK_CYCLES / cost).max(1)
         job[2] = share = ((least + grain - 1) / grain * grain).max(1)
-        with code.when(share < rows), code.when(code.call("parallel", I64, job, (rows + share - 1) / share, threads).ne(0)):
+        with (
+            code.when(share < rows),
+            code.when(code.call("parallel", I64, job, (rows + share - 1) / share, threads).ne(0)),
+        ):
             code.ret(words.offset(words[Launch.LENGTH], I64))
     job[2] = rows
     code.call("run_task", None, job, 0, 0)
@@ -185,7 +188,9 @@ def _run_task(module: Module) -> None:
         units, arguments = frame[call[StageCall.UNITS]], call.offset(len(StageCall), I64)
         with code.when(units > 0):
             last = (first + block).min(end)
-            code.call(call[StageCall.FUNCTION].to(PTR), None, frame, arguments, first * units, last * units, scratch, first)
+            code.call(
+                call[StageCall.FUNCTION].to(PTR), None, frame, arguments, first * units, last * units, scratch, first
+            )
         stages.next = stages.index + call[StageCall.LENGTH]
 
 
@@ -194,7 +199,10 @@ def _tell_python(module: Module) -> None:
     code = module.function("tell_python", I64, PTR, I64)
     frame, number = code.parameters
     state, pair = code.call("PyGILState_Ensure", I32), code.stack(16)
-    pair[0], pair[1] = code.call("PyLong_FromLongLong", PTR, number), code.call("PyLong_FromLongLong", PTR, frame.to(I64))
+    pair[0], pair[1] = (
+        code.call("PyLong_FromLongLong", PTR, number),
+        code.call("PyLong_FromLongLong", PTR, frame.to(I64)),
+    )
     result = code.call("PyObject_Vectorcall", PTR, frame[Frame.REPORTER], pair, 2, 0)
     for each in (pair[0].to(PTR), pair[1].to(PTR), result):
         code.call("Py_DecRef", None, each)
