@@ -40,7 +40,9 @@ def save(path):
     doubled = ct.TensorSpec((None, 4), ct.float32, layout=(0, 1), name="doubled")
     functions = {
         "main": ct.trace(encode, args=[params, batch]),
-        "scale": ct.trace(lambda params, x: x * params["table"][0], args=[params, doubled]).with_signature(outputs=doubled),
+        "scale": ct.trace(lambda params, x: x * params["table"][0], args=[params, doubled]).with_signature(
+            outputs=doubled
+        ),
         "first rows": ct.trace(first_rows, args=[{"table": LEVELS.astype(np.int32)}, ct.DimensionInputInfo((1, 2, 4))]),
     }
     ct.save(functions, path, vjp=True, attachments={"../vocabulary.txt": VOCABULARY})

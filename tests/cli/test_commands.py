@@ -56,7 +56,9 @@ def canter(folder, monkeypatch, capsys):
 
 @pytest.mark.parametrize("model", ["model.onnx", "model.canter"])
 def test_run_writes_the_results_by_name(canter, model):
-    assert canter(f"run {model} --input x=x.npy --input mask=mask.npy --output out.npz").startswith("y     float32[3, 64]")
+    assert canter(f"run {model} --input x=x.npy --input mask=mask.npy --output out.npz").startswith(
+        "y     float32[3, 64]"
+    )
     with np.load("out.npz") as results:
         assert (list(results), results["file"]) == (["y", "file"], 2)
         np.testing.assert_allclose(results["y"], EXPECTED, atol=1e-5)
@@ -165,7 +167,13 @@ def test_convert_keeps_the_results(canter, chain):
 
 @pytest.mark.parametrize(
     ("flag", "text"),
-    [("", "min:opt:max 1:2:100,64"), ("--stablehlo", "stablehlo.tanh"), ("--kernels", "tanh"), ("--llvm", "define "), ("--asm", "ret")],
+    [
+        ("", "min:opt:max 1:2:100,64"),
+        ("--stablehlo", "stablehlo.tanh"),
+        ("--kernels", "tanh"),
+        ("--llvm", "define "),
+        ("--asm", "ret"),
+    ],
 )
 def test_show_prints_each_view(canter, flag, text):
     assert text in canter(f"show model.canter {flag}")

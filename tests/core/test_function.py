@@ -147,7 +147,9 @@ def test_weights_stay_weights_inside_a_trace(model):
 
 
 def test_weights_may_be_traced(model):
-    f = ct.trace(lambda b, x: model.with_weights({"params.b": b})(x), args=[ct.InputInfo((3,), F32), ct.InputInfo((2, 4), F32)])
+    f = ct.trace(
+        lambda b, x: model.with_weights({"params.b": b})(x), args=[ct.InputInfo((3,), F32), ct.InputInfo((2, 4), F32)]
+    )
     assert f.data_names == ["params.w"]
     np.testing.assert_allclose(f(ones(3), ones(2, 4)), model(ones(2, 4)), atol=1e-6)
 
@@ -200,3 +202,13 @@ def test_first_calls_may_race():
         for thread in threads:
             action(thread)
     assert results == {n: [2] * n for n in range(1, 9)}
+
+
+def test_a_donated_argument_is_used_up_and_nothing_else_changes():
+    info = ct.InputInfo((BATCH,), F32)
+    step = ct.compile(lambda state, x: state + x, args=[info, info], donate_argnames="state")
+    state, x, borrowed = cnp.zeros(3), cnp.ones(3), ones(3)
+    assert step(step(state, x), x).tolist() == step(borrowed, x).tolist() == [2, 2, 2]
+    assert (state.is_deleted(), x.tolist(), borrowed.tolist()) == (True, [1, 1, 1], [1, 1, 1])
+    with pytest.raises(ct.ArgumentError, match="no input named 'y'"):
+        ct.compile(lambda x: x, args=[info], donate_argnames=["y"])

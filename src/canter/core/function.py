@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+import functools
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any
 
 from canter import ops, tree
 from canter.core.array import Array, Tracer
 from canter.core.devices import chosen_device
+from canter.core.donation import run_donating
 from canter.core.execution import Code, Runner
 from canter.core.layouts import Layouts, laid_out
 from canter.core.signature import Parameters, fitted, output_names
@@ -29,7 +31,8 @@ class Function:
 
     Make one with `trace`, `compile` or `load`. It is safe to call from many threads. The program's parameters are
     the weights, then the leaves of `inputs`; its results are the leaves of `outputs`. Both hold `TensorSpec`s.
-    A `derivative` takes the place of the one that the program's ops would give.
+    A `derivative` takes the place of the one that the program's ops would give. A call may overwrite the inputs
+    that are named in `donated`.
     """
 
     derivative: ops.TangentRule | None = None
@@ -45,6 +48,7 @@ class Function:
         device: Any = None,
         attachments: Mapping[str, bytes] | None = None,
         derivative: ops.TangentRule | None = None,
+        donated: Collection[str] = (),
     ) -> None:
         self.program, self.derivative = program, derivative
         self._attachments = dict(attachments or {})
@@ -54,7 +58,11 @@ class Function:
         self._results = tree.structure(outputs)
         self._layouts = Layouts.of(tree.leaves(list(inputs.values())), tree.leaves(outputs))
         stored = self._layouts.program(program) if self._layouts else program
-        self._runner = Runner(Code(stored, len(self._weights), device=device), list(self._weights.values()))
+        owners = [name for name, each in self._parameters.structures.items() for _ in range(each.num_leaves)]
+        self._donated, self._overwritten = donated, [i for i, name in enumerate(owners) if name in donated]
+        fixed = len(self._weights)
+        code = Code(stored, fixed, [fixed + position for position in self._overwritten], device)
+        self._runner, self._is_plain = Runner(code, list(self._weights.values())), not (self._layouts or donated)
 
     @classmethod
     def from_values(
@@ -93,13 +101,16 @@ class Function:
         leaves = self._parameters.flatten(args, kwargs)
         if active_builder() is not None:
             return self._results.unflatten(self._inline(leaves))
-        if self._layouts:
-            return self._results.unflatten(self._layouts.run(self._runner, self._parameters.check(leaves)[0]))
-        if chosen_device() is None:
+        if self._is_plain and chosen_device() is None:
             results = self._runner.attempt(*[x._data if type(x) is Array else x for x in leaves])
             if results is not None:
                 return self._results.unflatten(map(Array, results))
-        return self._results.unflatten(self._runner(self._parameters.check(leaves)[0]))
+        arguments = self._parameters.check(leaves)[0]
+        run: Any = functools.partial(self._layouts.run, self._runner) if self._layouts else self._runner
+        if not self._overwritten:
+            return self._results.unflatten(run(arguments))
+        arrays = [x if isinstance(x, Array) else Array(x) for x in arguments]
+        return self._results.unflatten(run_donating(run, leaves, arrays, self._overwritten))
 
     def evaluate(self, /, *args: Any, **kwargs: Any) -> Any:
         """The same call on the NumPy reference evaluator."""
@@ -166,6 +177,7 @@ class Function:
             self.code.device,
             self._attachments,
             self.derivative,
+            self._donated,
         )
 
     @property

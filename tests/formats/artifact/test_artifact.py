@@ -45,7 +45,9 @@ def whole(request, saved, tmp_path):
         return saved
     if request.param == "version 1":
         return Path(__file__).with_name("version1.canter")
-    ct.save({name: ct.load(saved, name) for name in artifact.function_names(saved)}, tmp_path / "again.canter", vjp=True)
+    ct.save(
+        {name: ct.load(saved, name) for name in artifact.function_names(saved)}, tmp_path / "again.canter", vjp=True
+    )
     return tmp_path / "again.canter"
 
 
@@ -201,7 +203,11 @@ def test_any_flipped_byte_or_truncation_is_refused_or_harmless(tmp_path):
             problems.add(error.message)
         else:
             assert len(data) == len(good)
-            assert (f.signature, f.attachments, f.evaluate(TABLE[0]).tolist()) == (signature, {"note": b"text"}, (2 * TABLE[0] + 1).tolist())
+            assert (f.signature, f.attachments, f.evaluate(TABLE[0]).tolist()) == (
+                signature,
+                {"note": b"text"},
+                (2 * TABLE[0] + 1).tolist(),
+            )
     for part in ("the manifest", "the weight 'w'", "the program of 'main'", "the attachment 'note'", "directory"):
         assert any(part in problem for problem in problems)
 
@@ -210,7 +216,9 @@ def repacked(source, target, change=lambda manifest: None, members=(), **options
     with zipfile.ZipFile(source) as old, zipfile.ZipFile(target, "w", **options) as new:
         change(manifest := json.loads(old.read("manifest.json")))
         for name in old.namelist():
-            new.writestr(name, json.dumps(manifest) if name == "manifest.json" else dict(members).get(name) or old.read(name))
+            new.writestr(
+                name, json.dumps(manifest) if name == "manifest.json" else dict(members).get(name) or old.read(name)
+            )
     return target
 
 

@@ -117,5 +117,7 @@ def _transform(pairs: Value, axis: int, inverse: bool) -> Value:
     length = pairs.shape[axis]
     wide = pairs if isinstance(length, int) and length.bit_count() == 1 else cast(pairs, dtypes.float64)
     operands = [wide, *[ops.constant(n, dtypes.int64) for n in (length, axis)]]
-    result = unless_empty(wide.type.size, lambda: node("DFT", *operands, type=wide.type, inverse=int(inverse)), wide.type)
+    result = unless_empty(
+        wide.type.size, lambda: node("DFT", *operands, type=wide.type, inverse=int(inverse)), wide.type
+    )
     return cast(result, pairs.dtype)

@@ -13,7 +13,7 @@ _BEFORE_FIRST = -(2**63)
 
 def is_expand(op: Op) -> bool:
     """Whether the op broadcasts as `Expand` does."""
-    if op.kind is not ops.broadcast_in_dim or op.result.type.size == 0 and op.result.type.is_static:
+    if op.kind is not ops.broadcast_in_dim or (op.result.type.size == 0 and op.result.type.is_static):
         return False
     rank = len(op["shape"])
     return op["broadcast_dimensions"] == tuple(range(rank - op.operands[0].rank, rank))
