@@ -109,6 +109,5 @@ ENGINES = {
     "onnx": (_reloaded(".onnx"), _PLAIN),
     "onnxruntime": (onnx_runtime, _PLAIN),
     "mlir": (_reloaded(".mlir"), _without()),
-    "onnx": (onnx_runtime, [dtype for dtype in _without("float6", "float4", "float8_e8m0") if dtypes.info(dtype).onnx]),
     "canter": (_reloaded(".canter"), ALL_DTYPES),
 }

@@ -61,7 +61,8 @@ class Generator(random.Random):
         return self.sample(list(items), len(items))
 
     def dtype(self, kinds=dtypes.NUMBER | dtypes.BOOL):
-        options = [dtype for dtype in COMMON_DTYPES if dtype in self.allowed] if self.chance(0.75) else self.allowed
+        common = [dtype if dtype in self.allowed else dtypes.float64 for dtype in COMMON_DTYPES]
+        options = common if self.chance(0.75) else self.allowed
         return self.choice([dtype for dtype in options if dtypes.is_a(dtype, kinds)])
 
     def size(self):
@@ -182,6 +183,8 @@ class Generator(random.Random):
 
     def note(self, value, error=0.0, ulps=0.0):
         """Record a value's error: what it inherits, and its own rounding."""
+        if value.dtype not in self.allowed:
+            raise Unsuitable
         self.data(value)
         if not is_inexact(value.dtype):
             error = 0.0
