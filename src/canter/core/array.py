@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from canter import dtypes
+from canter import dtypes, tree
 from canter.core.concrete import concrete
 from canter.core.dimension import public_shape
 from canter.errors import ArgumentError, InvalidValueError, ShapeError, TracingError
@@ -147,6 +147,14 @@ class Array:
         __and__ = __rand__ = __or__ = __ror__ = __xor__ = __rxor__ = __lshift__ = __rshift__ = _operator
         __lt__ = __le__ = __gt__ = __ge__ = __getitem__ = _operator
         __invert__ = __abs__ = __neg__
+
+
+def block_until_ready(x: Any) -> Any:
+    """Wait for the values of every array in a tree, and return the tree."""
+    for leaf in tree.leaves(x):
+        if hasattr(leaf, "block_until_ready"):
+            leaf.block_until_ready()
+    return x
 
 
 class WeakArray(Array):

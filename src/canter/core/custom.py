@@ -11,8 +11,8 @@ from contextvars import ContextVar
 from typing import Any
 
 from canter import dtypes, ops, tree
-from canter.core.array import Array
-from canter.core.tracing import as_value, is_tracing, trace_block, traced
+from canter.core.array import Array, Tracer
+from canter.core.tracing import as_value, bind, is_tracing, trace_block, traced
 from canter.core.trees import flatten_arrays, leaves_like, matching, with_types
 from canter.errors import ArgumentError
 from canter.program import Block, Replay, TensorType, Value, caller, match_symbols
@@ -35,7 +35,7 @@ class _Call:
     """One call of a function with a custom derivative: the layout of its arguments and results."""
 
     def __init__(self, function: Callable[..., Any], args: Sequence[Any], static: Sequence[int]) -> None:
-        self.static = {position: args[position] for position in sorted(each % len(args) for each in static)}
+        self.static = {i: _stopped(args[i]) for i in sorted(each % len(args) for each in static)}
         self.count, self.name = len(args), getattr(function, "__name__", "the function")
         leaves, self.inputs = flatten_arrays(tuple(x for i, x in enumerate(args) if i not in self.static))
         self.operands, self.weak = [*map(as_value, leaves)], [x.weak for x in leaves]
@@ -53,6 +53,10 @@ class _Call:
             raise ArgumentError(f"the {rule} of {self.name} must return a pair: the result and its {second}")
         what = f"the first result of the {rule}"
         return leaves_like(returned[0], self.outputs, what, f"the result of {self.name}"), returned[1]
+
+
+def _stopped(x: Any) -> Any:
+    return bind(ops.stop_gradient, x, weak=x.weak) if isinstance(x, Tracer) else x
 
 
 class _Custom:
@@ -231,3 +235,6 @@ def checkpoint(
         return structure.unflatten(traced(ops.checkpoint(body=body), weak))
 
     return wrapped
+
+
+remat = checkpoint

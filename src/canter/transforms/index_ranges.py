@@ -8,13 +8,17 @@ from canter import dtypes, ops
 from canter.program import Size, Value, sizes
 
 
+def per_entry(indices: Value, vector_axis: int, amounts: Sequence[Size]) -> Value:
+    """One amount for each entry of an index vector, in a form that combines with the indices."""
+    if len(amounts) == 1:
+        return ops.constant(amounts[0], indices.dtype)
+    vector = ops.constant(list(amounts), indices.dtype)
+    return ops.broadcast_in_dim(vector, shape=indices.shape, broadcast_dimensions=[vector_axis])
+
+
 def _limits(indices: Value, vector_axis: int, highest: Sequence[Size]) -> Value:
     most = min(dtypes.limits(indices.dtype)[1], ops.effects.LARGEST_SIZE)
-    limits = [sizes.minimum(sizes.maximum(size, 0), most) for size in highest]
-    if len(limits) == 1:
-        return ops.constant(limits[0], indices.dtype)
-    vector = ops.constant(limits, indices.dtype)
-    return ops.broadcast_in_dim(vector, shape=indices.shape, broadcast_dimensions=[vector_axis])
+    return per_entry(indices, vector_axis, [sizes.minimum(sizes.maximum(size, 0), most) for size in highest])
 
 
 def clamped(indices: Value, vector_axis: int, highest: Sequence[Size]) -> Value:

@@ -1,0 +1,101 @@
+"""`vmap`: a function of one example made into a function of a batch."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from canter import ops, transforms, tree
+from canter.core.array import Array
+from canter.core.dimension import as_size
+from canter.core.grad import require_function
+from canter.core.staging import in_trace
+from canter.core.tracing import as_array, as_value, trace_block, traced
+from canter.errors import ArgumentError, InvalidValueError, OutOfRangeError, ShapeError
+from canter.ops.constraints import same_size
+from canter.program import Size, Value, caller
+from canter.transforms.batching import with_batch
+
+
+def _axes_of(axes: Any, structure: tree.Structure, name: str) -> list[int | None]:
+    """One axis for each leaf, from a tree that may give one for a whole subtree."""
+    given, prefix = tree.flatten(axes, lambda axis: axis is None)
+    if not all(axis is None or type(axis) is int for axis in given):
+        raise ArgumentError(f"{name} must hold integers and None, but is {axes!r}", location=caller())
+    try:
+        parts = tree.flatten_up_to(prefix, structure.unflatten(range(structure.num_leaves)))
+    except InvalidValueError:
+        hint = "Give one integer or None for all, or a tuple with an entry for each."
+        raise InvalidValueError(f"{name} {axes!r} does not fit {structure}", location=caller(), hint=hint) from None
+    return [axis for axis, part in zip(given, parts) for _ in tree.leaves(part)]
+
+
+def _position(axis: int, rank: int, what: str) -> int:
+    if not -rank <= axis < rank:
+        raise OutOfRangeError(f"vmap cannot use axis {axis} of {what}, which has rank {rank}", location=caller())
+    return axis % rank
+
+
+def _common_size(sized: Sequence[tuple[str, Size]]) -> Size:
+    if not sized:
+        raise InvalidValueError("vmap needs an argument to map over, or an axis_size", location=caller())
+    first, size = sized[0]
+    try:
+        for name, other in sized[1:]:
+            message = ("vmap needs one size to map over, but ", f"{first} has ", size, f" and {name} has ", other)
+            size = same_size(size, other, *message)
+    except ShapeError as error:
+        raise error.at(caller()) from None
+    return size
+
+
+def vmap(
+    fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0, axis_name: Any = None, axis_size: Any = None
+) -> Callable[..., Any]:
+    """`fun` applied to each slice of its arguments along `in_axes`, with the results stacked along `out_axes`.
+
+    Each is an axis, None for no mapping, or a tree of those. Keyword arguments are mapped along axis 0.
+    """
+    require_function(fun)
+    in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
+
+    @functools.wraps(fun, updated=())
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        leaves, inputs = tree.flatten((args, kwargs))
+        axes = _axes_of(in_axes, inputs.child(0), "in_axes") + [0] * inputs.child(1).num_leaves
+        paths = tree.names(inputs.child(0)) + tree.names(inputs.child(1))
+        chosen = {i: (f"argument {path}", axis) for i, (path, axis) in enumerate(zip(paths, axes)) if axis is not None}
+
+        def on_example(*rows: Array) -> Any:
+            args, kwargs = inputs.unflatten((dict(enumerate(leaves)) | dict(zip(chosen, rows))).values())
+            return fun(*args, **kwargs)
+
+        def on_batch(*arrays: Array) -> Any:
+            names = [name for name, _ in chosen.values()]
+            stacks = [
+                ops.move_axis(as_value(x), _position(axis, x.ndim, name), 0)
+                for x, (name, axis) in zip(arrays, chosen.values())
+            ]
+            given = [] if axis_size is None else [("axis_size", as_size(axis_size))]
+            size = _common_size(given + [(name, x.shape[0]) for name, x in zip(names, stacks)])
+            stacks = [ops.reshape(x, shape=(size, *x.shape[1:])) for x in stacks]
+            block, outputs, weak = trace_block(
+                on_example, [ops.row_type(x.type) for x in stacks], [x.weak for x in arrays]
+            )
+            results, flags = transforms.batch(block, stacks, [True] * len(stacks), size)
+            placed = [_placed(*each, size) for each in zip(results, flags, _axes_of(out_axes, outputs, "out_axes"))]
+            return outputs.unflatten(traced(placed, weak))
+
+        return in_trace(on_batch, *[as_array(leaves[i]) for i in chosen])
+
+    return mapped
+
+
+def _placed(x: Value, is_batched: bool, axis: int | None, size: Size) -> Value:
+    if axis is None:
+        if is_batched:
+            raise InvalidValueError("out_axes is None for a result that differs between examples", location=caller())
+        return x
+    x = with_batch(x, is_batched, size)
+    return ops.move_axis(x, 0, _position(axis, x.rank, "a result"))

@@ -1,0 +1,64 @@
+"""Looking inside compiled code."""
+
+from __future__ import annotations
+
+import string
+from typing import Any
+
+import numpy as np
+
+from canter import ops
+from canter.core.array import Array
+from canter.core.dimension import Dimension
+from canter.core.tracing import as_array, bind
+from canter.errors import InvalidValueError
+from canter.program import caller
+
+
+class _Template(string.Formatter):
+    """Fills in all that is known now, and leaves a numbered field for each array."""
+
+    def __init__(self) -> None:
+        self.arrays: list[Array] = []
+
+    def parse(self, format_string: str) -> Any:
+        return [(_escaped(text), *rest) for text, *rest in super().parse(format_string)]
+
+    def convert_field(self, value: Any, conversion: str | None) -> Any:
+        return value if _holds_arrays(value) else super().convert_field(value, conversion)
+
+    def format_field(self, value: Any, format_spec: str) -> str:
+        if not _holds_arrays(value):
+            return _escaped(format(value, format_spec))
+        if isinstance(value, dict):
+            parts = [f"{_escaped(repr(key))}: {self.format_field(x, format_spec)}" for key, x in value.items()]
+            return "{{" + ", ".join(parts) + "}}"
+        if isinstance(value, tuple | list):
+            opening, closing = "[]" if isinstance(value, list) else "()"
+            return opening + ", ".join(self.format_field(x, format_spec) for x in value) + closing
+        self.arrays.append(x := as_array(value))
+        format(np.zeros((1,) * x.ndim, x.dtype)[()], format_spec)  # a bad specification fails now, not in the run
+        return f"{{{len(self.arrays) - 1}{':' * bool(format_spec)}{format_spec}}}"
+
+
+def _escaped(text: str) -> str:
+    return text.replace("{", "{{").replace("}", "}}")
+
+
+def _holds_arrays(value: Any) -> bool:
+    if isinstance(value, dict | tuple | list):
+        return any(map(_holds_arrays, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, Array | Dimension)
+
+
+def print(fmt: str, *args: Any, ordered: bool = False, **kwargs: Any) -> None:
+    """Print `fmt.format(*args, **kwargs)` each time that the program runs, with the values that arrays have then.
+
+    Prints always come in the program's order, so `ordered` changes nothing. Under `vmap` each example prints a line.
+    """
+    template = _Template()
+    try:
+        text = template.vformat(fmt, args, kwargs)
+    except (LookupError, ValueError, TypeError, AttributeError) as error:
+        raise InvalidValueError(f"cannot fill in the format {fmt!r}: {error}", location=caller()) from None
+    bind(ops.print_values, *template.arrays, format=text)

@@ -1,0 +1,86 @@
+"""What differentiation, transposition and batching share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+from canter import ops
+from canter.program import Block, Builder, Op, OpKind, Replay, Size, TensorType, Value, as_results, current_builder
+
+T = TypeVar("T")
+
+
+class Table(dict[OpKind, Callable[..., Any]]):
+    """A rule for each kind of op. `@table(kind, ...)` adds one."""
+
+    def __call__(self, *kinds: OpKind) -> Callable[[T], T]:
+        def add(rule: Any) -> Any:
+            self.update(dict.fromkeys(kinds, rule))
+            return rule
+
+        return add
+
+
+def translated(op: Op, replay: Replay, operands: Iterable[Value], results: Sequence[Value] = ()) -> Op:
+    """The op as a rule sees it: on new operands, with its sizes and regions copied. It belongs to no program."""
+    attributes = {name: replay.attribute(item) for name, item in op.attributes.items()}
+    view = Op(op.kind, tuple(operands), attributes, (), op.location)
+    view.results = tuple(results)
+    return view
+
+
+def expansion(op: Op, formula: Callable[..., Any] | None) -> Block | None:
+    """The op spelt out by a formula, as a region that captures the op's inputs. None if the formula declines."""
+    if formula is None:
+        return None
+    with Builder() as builder:
+        results = formula(*op.operands, **op.attributes)
+        return None if results is None else builder.finish(as_results(results))
+
+
+def adopt(finished: Iterable[Op]) -> None:
+    """Move ops from a builder that was only a draft into the current one."""
+    current_builder().ops.extend(finished)
+
+
+def without_prints(op: Op, operands: Sequence[Value], attributes: Any) -> tuple[()] | None:
+    """A rule for copies that compute again what has run before."""
+    return () if op.kind is ops.print_values else None
+
+
+def chosen(items: Iterable[T], flags: Iterable[Any]) -> list[T]:
+    """The items whose flags are set."""
+    return [item for item, flag in zip(items, flags) if flag]
+
+
+def spread(items: Iterable[T], flags: Iterable[Any]) -> list[T | None]:
+    """The inverse of `chosen`, with None in the gaps."""
+    rest = iter(items)
+    return [next(rest) if flag else None for flag in flags]
+
+
+def zeros(type: TensorType) -> Value:
+    return ops.full(type.shape, 0, type.dtype)
+
+
+def or_zeros(values: Iterable[Value | None], models: Iterable[Value]) -> list[Value]:
+    """The values, with zeros of the model's type in place of None."""
+    return [value or zeros(model.type) for value, model in zip(values, models)]
+
+
+def total(terms: Iterable[Value | None]) -> Value | None:
+    """The sum, where None is zero."""
+    present = [term for term in terms if term]
+    return sum(present[1:], present[0]) if present else None
+
+
+def merge_axis(x: Value, source: int, target: int) -> Value:
+    """Axis `source` made the major part of what is axis `target` without it."""
+    moved = ops.move_axis(x, source, target)
+    shape = moved.shape
+    return ops.reshape(moved, shape=(*shape[:target], shape[target] * shape[target + 1], *shape[target + 2 :]))
+
+
+def split_axis(x: Value, axis: int, major: Size, minor: Size) -> Value:
+    return ops.reshape(x, shape=(*x.shape[:axis], major, minor, *x.shape[axis + 1 :]))

@@ -1,0 +1,200 @@
+"""The derivatives of linear, bilinear and elementwise ops."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from canter import dtypes, ops
+from canter.ops import cosine, equal, exponential, log, rsqrt, select, sine
+from canter.program import Op, OpKind, Value, current_builder
+from canter.transforms.common import total, zeros
+from canter.transforms.dependence import can_vary
+from canter.transforms.forward import DERIVATIVES, EQUIVALENTS
+
+
+@DERIVATIVES(
+    *(ops.reshape, ops.transpose, ops.broadcast_in_dim, ops.slice, ops.reverse, ops.concatenate, ops.pad),
+    *(ops.dynamic_slice, ops.dynamic_update_slice, ops.gather, ops.fft),
+    *(ops.negate, ops.real, ops.imag, ops.complex_, ops.conj, ops.select, ops.convert, ops.reduce_precision),
+)
+def linear(op: Op, *tangents: Value | None) -> tuple[Value, ...]:
+    """The op itself on the tangents, with its indices and predicates as they are."""
+    operands = [t or (zeros(x.type) if can_vary(x) else x) for x, t in zip(op.operands, tangents)]
+    return current_builder().add(op.kind, operands, op.attributes)
+
+
+@DERIVATIVES(ops.dot_general, ops.convolution)
+def _bilinear(op: Op, da: Value | None, db: Value | None) -> Value | None:
+    a, b = op.operands
+    return total([da and op.kind(da, b, **op.attributes), db and op.kind(a, db, **op.attributes)])
+
+
+@DERIVATIVES(ops.optimization_barrier)
+def _barrier(op: Op, *tangents: Value | None) -> list[Value | None]:
+    hidden = iter(ops.optimization_barrier(*filter(None, tangents)))
+    return [t and next(hidden) for t in tangents]
+
+
+def derivative(kind: OpKind, *terms: Callable[..., Any] | None) -> None:
+    """Declare one term for each operand: `term(tangent, *operands, result)`, or None where it is zero."""
+    DERIVATIVES[kind] = lambda op, *tangents: total(
+        term(t, *op.operands, op.result) for term, t in zip(terms, tangents) if term and t
+    )
+
+
+def _is_complex(x: Value) -> bool:
+    return dtypes.is_a(x.dtype, dtypes.COMPLEX)
+
+
+def _share(wins: Value, a: Value, b: Value) -> Value:
+    """1 for the winner, and a half on a tie. It compares the operands, since fusion may round the result anew."""
+    return select(wins, 1, select(equal(a, b), 0.5, ops.full_like(a, 0)))
+
+
+def _power_slope(a: Value, b: Value) -> Value:
+    exponent = ops.known_scalar(b)
+    if exponent is None:
+        return b * a ** select(equal(a, 0) & equal(b, 0), 1, b - 1)
+    return b if exponent in (0, 1) else b * a ** (exponent - 1)
+
+
+def _abs(dx: Value, x: Value, y: Value) -> Value:
+    if not _is_complex(x):
+        return select(x >= 0, dx, -dx)
+    return ops.real(dx * ops.conj(x)) / select(equal(y, 0), 1, y)
+
+
+def _sign(dx: Value, x: Value, y: Value) -> Value | None:
+    if not _is_complex(x):
+        return None
+    radius = ops.cast(select(equal(x, 0), 1, abs(x)), x.dtype)
+    return y * ops.complex_(0, ops.imag(dx * ops.conj(y))) / radius
+
+
+def _truncated(x: Value) -> Value:
+    return ops.sign(x) * ops.floor(abs(x))
+
+
+for _kind in (ops.floor, ops.ceil, ops.round_nearest_even, ops.round_nearest_afz, ops.bitcast_convert):
+    derivative(_kind, None)
+
+DERIVATIVES[ops.add] = lambda op, *tangents: total(tangents)
+DERIVATIVES[ops.subtract] = lambda op, da, db: da - db if da and db else da or -db
+derivative(ops.multiply, lambda da, a, b, y: da * b, lambda db, a, b, y: db * a)
+derivative(ops.divide, lambda da, a, b, y: da / b, lambda db, a, b, y: db * (-y / b))
+derivative(ops.remainder, lambda da, a, b, y: da, lambda db, a, b, y: db * -_truncated(a / b))
+derivative(
+    ops.power,
+    lambda da, a, b, y: da * _power_slope(a, b),
+    lambda db, a, b, y: db * (y * log(select(equal(a, 0), 1, a))),
+)
+derivative(ops.maximum, lambda da, a, b, y: da * _share(a > b, a, b), lambda db, a, b, y: db * _share(a < b, a, b))
+derivative(ops.minimum, lambda da, a, b, y: da * _share(a < b, a, b), lambda db, a, b, y: db * _share(a > b, a, b))
+derivative(
+    ops.clamp,
+    lambda d, low, x, high, y: select((x < low) & (low < high), d, 0),
+    lambda d, low, x, high, y: select((low < x) & (x < high), d, 0),
+    lambda d, low, x, high, y: select((high < x) | (high < low), d, 0),
+)
+derivative(ops.atan2, lambda da, a, b, y: da * (b / (a * a + b * b)), lambda db, a, b, y: db * (-a / (a * a + b * b)))
+derivative(ops.next_after, lambda dx, x, target, y: dx, None)
+derivative(ops.abs_, _abs)
+derivative(ops.sign, _sign)
+derivative(ops.square, lambda dx, x, y: dx * (2 * x))
+derivative(ops.sqrt, lambda dx, x, y: dx * (0.5 / y))
+derivative(ops.rsqrt, lambda dx, x, y: dx * (-0.5 * y / x))
+derivative(ops.cbrt, lambda dx, x, y: dx / (3 * y * y))
+derivative(ops.exponential, lambda dx, x, y: dx * y)
+derivative(ops.exponential_minus_one, lambda dx, x, y: dx * exponential(x))
+derivative(ops.log, lambda dx, x, y: dx / x)
+derivative(ops.log_plus_one, lambda dx, x, y: dx / (1 + x))
+derivative(ops.logistic, lambda dx, x, y: dx * (y * (1 - y)))
+derivative(ops.sine, lambda dx, x, y: dx * cosine(x))
+derivative(ops.cosine, lambda dx, x, y: dx * -sine(x))
+derivative(ops.tan, lambda dx, x, y: dx * (1 + y * y))
+derivative(ops.tanh, lambda dx, x, y: dx * ((1 - y) * (1 + y)))
+derivative(ops.asin, lambda dx, x, y: dx * rsqrt((1 - x) * (1 + x)))
+derivative(ops.acos, lambda dx, x, y: dx * -rsqrt((1 - x) * (1 + x)))
+derivative(ops.atan, lambda dx, x, y: dx / (1 + x * x))
+derivative(ops.sinh, lambda dx, x, y: dx * ops.cosh(x))
+derivative(ops.cosh, lambda dx, x, y: dx * ops.sinh(x))
+derivative(ops.asinh, lambda dx, x, y: dx * rsqrt(1 + x * x))
+derivative(ops.acosh, lambda dx, x, y: dx * (rsqrt(x - 1) * rsqrt(x + 1)))
+derivative(ops.atanh, lambda dx, x, y: dx / ((1 - x) * (1 + x)))
+derivative(ops.erf, lambda dx, x, y: dx * (2 / math.sqrt(math.pi) * exponential(-x * x)))
+derivative(ops.erfc, lambda dx, x, y: dx * (-2 / math.sqrt(math.pi) * exponential(-x * x)))
+derivative(ops.erf_inv, lambda dx, x, y: dx * (math.sqrt(math.pi) / 2 * exponential(y * y)))
+derivative(ops.lgamma, lambda dx, x, y: dx * ops.digamma(x))
+derivative(ops.digamma, lambda dx, x, y: dx * ops.polygamma(1, x))
+derivative(ops.polygamma, None, lambda dx, n, x, y: dx * ops.polygamma(n + 1, x))
+
+
+def _zeta_slope(s: Value, q: Value) -> Value:
+    """The derivative by `s` has no closed form: a central difference of sixth order in float64 gives 11 digits."""
+    s, wide = ops.cast(s, dtypes.float64), ops.cast(q, dtypes.float64)
+    step = ops.stop_gradient(ops.minimum(s - 1, 1) / 256)
+    a, b, c = (ops.zeta(s + k * step, wide) - ops.zeta(s - k * step, wide) for k in (1, 2, 3))
+    return ops.cast((45 * a - 9 * b + c) / (60 * step), q.dtype)
+
+
+derivative(ops.zeta, lambda ds, s, q, y: ds * _zeta_slope(s, q), lambda dq, s, q, y: dq * (-s * ops.zeta(s + 1, q)))
+
+
+@EQUIVALENTS(ops.bessel_i1e)
+def _bessel_i1e(x: Value) -> Value:
+    """Series at both ends, where the branches of the decomposition that are not taken overflow."""
+    wide = ops.cast(x, dtypes.float64)
+    is_small, is_large = abs(wide) < 1e-3, abs(wide) > 1e4
+    near, far = select(is_small, wide, 0), 1 / select(is_large, abs(wide), 1)
+    small = near / 2 * (1 + near * near / 8) * exponential(-abs(near))
+    large = ops.sign(wide) * ops.sqrt(far / (2 * math.pi)) * (1 - far * (3 / 8 + far * (15 / 128)))
+    middle = ops.bessel_i1e.decompose(select(is_small | is_large, 1, wide))  # type: ignore[misc]
+    return ops.cast(select(is_small, small, select(is_large, large, middle)), x.dtype)
+
+
+def _triangle(x: Value, lower: bool, diagonal: float) -> Value:
+    """One triangle of each matrix, with its diagonal scaled."""
+    rows, columns = (ops.iota(shape=x.shape, dtype=dtypes.int32, iota_dimension=x.rank - i) for i in (2, 1))
+    strict = select(rows > columns if lower else rows < columns, x, 0)
+    return select(equal(rows, columns), x * diagonal, strict) if diagonal else strict
+
+
+def _swapped(x: Value) -> Value:
+    return ops.move_axis(x, x.rank - 1, x.rank - 2)
+
+
+def _adjoint(x: Value) -> Value:
+    return ops.conj(_swapped(x)) if _is_complex(x) else _swapped(x)
+
+
+def _matmul(a: Value, b: Value) -> Value:
+    return ops.dot_general(
+        a,
+        b,
+        lhs_batching_dimensions=range(a.rank - 2),
+        rhs_batching_dimensions=range(a.rank - 2),
+        lhs_contracting_dimensions=[a.rank - 1],
+        rhs_contracting_dimensions=[a.rank - 2],
+        precision_config=("HIGHEST", "HIGHEST"),
+    )
+
+
+@DERIVATIVES(ops.cholesky)
+def _cholesky(op: Op, da: Value) -> Value:
+    """With A = L Lᴴ, L⁻¹ dL is the lower half of L⁻¹ dA L⁻ᴴ. The op reads one triangle of A, and so of dA."""
+    turn = (lambda x: x) if op["lower"] else _swapped
+    factor, half = turn(op.result), _triangle(turn(da), True, 0.5)
+    solved = ops.triangular_solve(factor, half + _adjoint(half), left_side=True, lower=True)
+    solved = ops.triangular_solve(factor, solved, left_side=False, lower=True, transpose_a="ADJOINT")
+    return turn(_matmul(factor, _triangle(solved, True, 0.5)))
+
+
+@DERIVATIVES(ops.triangular_solve)
+def _triangular_solve(op: Op, da: Value | None, db: Value | None) -> Value:
+    if da:
+        da = _triangle(da, op["lower"], 0 if op["unit_diagonal"] else 1)
+        da = {"TRANSPOSE": _swapped, "ADJOINT": _adjoint}.get(op["transpose_a"], lambda x: x)(da)
+        da = -(_matmul(da, op.result) if op["left_side"] else _matmul(op.result, da))
+    return ops.triangular_solve(op.operands[0], total([da, db]), **op.attributes)

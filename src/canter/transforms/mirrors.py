@@ -1,0 +1,59 @@
+"""Reading from the places that a scatter writes to."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from canter import dtypes, ops
+from canter.program import Block, Shape, TensorType, Value, build, inline, sizes
+from canter.transforms.index_ranges import clamped, inside, per_entry
+
+
+def gather_back(x: Value, indices: Value, shape: Shape, dims: Mapping[str, Any]) -> Value:
+    """For each update of a scatter with these attributes, the element of `x` that it lands on, or 0 if it is dropped."""
+    if 0 in shape or 0 in x.shape:
+        return ops.full(shape, 0, x.dtype)
+    window, inserted, batching = dims["update_window_dims"], dims["inserted_window_dims"], dims["input_batching_dims"]
+    mapped, vector_axis = dims["scatter_dims_to_operand_dims"], dims["index_vector_dim"]
+    extent = [sizes.minimum(size, 1) if axis in batching else 1 for axis, size in enumerate(x.shape)]
+    for axis, source in zip(ops.free_axes(x.rank, inserted, batching), window):
+        extent[axis] = shape[source]
+
+    def gather(source: Value, starts: Value) -> Value:
+        return ops.gather(
+            source,
+            starts,
+            offset_dims=window,
+            collapsed_slice_dims=inserted,
+            operand_batching_dims=batching,
+            start_indices_batching_dims=dims["scatter_indices_batching_dims"],
+            start_index_map=mapped,
+            index_vector_dim=vector_axis,
+            slice_sizes=extent,
+        )
+
+    if all(extent[axis] == 1 and sizes.at_most(1, x.shape[axis]) for axis in mapped):
+        fits = inside(indices, vector_axis, [x.shape[axis] - 1 for axis in mapped])
+        fits = ops.broadcast_in_dim(fits, shape=shape, broadcast_dimensions=ops.free_axes(len(shape), window))
+        return ops.select(fits, gather(x, indices), 0)
+    # A window may stick out in part, so it reads from a copy with a margin of zeros as wide as itself.
+    margin = [size if axis in mapped else 0 for axis, size in enumerate(extent)]
+    zero, none = ops.constant(0, x.dtype), [0] * x.rank
+    padded = ops.pad(x, zero, edge_padding_low=margin, edge_padding_high=margin, interior_padding=none)
+    if not dtypes.is_a(indices.dtype, dtypes.SIGNED):
+        indices = clamped(indices, vector_axis, [x.shape[axis] for axis in mapped])
+    wide = ops.minimum(ops.cast(indices, dtypes.int64), ops.effects.LARGEST_SIZE)
+    return gather(padded, wide + per_entry(wide, vector_axis, [margin[axis] for axis in mapped]))
+
+
+def select_and_gather(x: Value, values: Value, select: Block, geometry: Mapping[str, Any]) -> Value:
+    """For each window, the element of `values` at the place that `select` picks in `x`, as `select_and_scatter` does."""
+
+    def pick(a: Value, value_a: Value, has_a: Value, b: Value, value_b: Value, has_b: Value) -> list[Value]:
+        first = has_a & (~has_b | inline(select, [a, b])[0])
+        return [ops.select(first, a, b), ops.select(first, value_a, value_b), has_a | has_b]
+
+    inputs = [x, values, ops.full(x.shape, True, dtypes.bool_)]  # padding is never picked
+    body = build(pick, [TensorType((), each.dtype) for each in inputs] * 2)
+    return ops.reduce_window(*inputs, *[ops.constant(0, each.dtype) for each in inputs], body=body, **geometry)[1]
