@@ -158,3 +158,4 @@ from canter.lax.shapes import (
     squeeze,
     transpose,
 )
+from canter.lax.solves import custom_linear_solve

@@ -50,7 +50,7 @@ def _reduce(kind: OpKind, operands: Any, initial: Any, computation: Callable[...
 
 
 def reduce(operands: Any, init_values: Any, computation: Callable[[Any, Any], Any], dimensions: Sequence[int]) -> Any:
-    """A tree of arrays reduced over these dimensions with an associative function, of which `init_values` is the unit."""
+    """A tree of arrays reduced over these dimensions by an associative function, whose unit is `init_values`."""
     return _reduce(ops.reduce, operands, init_values, computation, dimensions=tuple(map(int, dimensions)))
 
 
@@ -113,7 +113,7 @@ def _keys(x: Value) -> list[Value]:
 
 
 def sort(operand: Any, dimension: int = -1, is_stable: bool = True, num_keys: int = 1) -> Any:
-    """An array sorted along a dimension, or a sequence of arrays sorted together by the first `num_keys`. NaN is last."""
+    """An array sorted along a dimension, or several sorted together by the first `num_keys`. NaN is last."""
     is_sequence = isinstance(operand, tuple | list)
     arrays = [*map(as_array, operand if is_sequence else [operand])]
     if not 1 <= num_keys <= len(arrays):

@@ -22,7 +22,7 @@ _EXTREMES = (ops.maximum, ops.minimum)
 
 def _widened(values: Sequence[Value], body: Block) -> list[Value]:
     """Inputs, then initial values or updates, in the types on which the region works."""
-    return [ops.cast(x, type.dtype) for x, type in zip(values, body.parameter_types)]
+    return [x if x.dtype == t.dtype else ops.cast(x, t.dtype) for x, t in zip(values, body.parameter_types)]
 
 
 def _plain_kind(operands: Sequence[Value], body: Block) -> OpKind | None:

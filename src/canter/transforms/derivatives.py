@@ -6,12 +6,14 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from canter import dtypes, ops
 from canter.ops import cosine, equal, exponential, log, rsqrt, select, sine
 from canter.program import Op, OpKind, Value, current_builder
 from canter.transforms.common import total, zeros
 from canter.transforms.dependence import can_vary
-from canter.transforms.forward import DERIVATIVES, EQUIVALENTS
+from canter.transforms.forward import DERIVATIVES
 
 
 @DERIVATIVES(
@@ -142,16 +144,18 @@ def _zeta_slope(s: Value, q: Value) -> Value:
 derivative(ops.zeta, lambda ds, s, q, y: ds * _zeta_slope(s, q), lambda dq, s, q, y: dq * (-s * ops.zeta(s + 1, q)))
 
 
-@EQUIVALENTS(ops.bessel_i1e)
-def _bessel_i1e(x: Value) -> Value:
-    """Series at both ends, where the branches of the decomposition that are not taken overflow."""
-    wide = ops.cast(x, dtypes.float64)
-    is_small, is_large = abs(wide) < 1e-3, abs(wide) > 1e4
-    near, far = select(is_small, wide, 0), 1 / select(is_large, abs(wide), 1)
-    small = near / 2 * (1 + near * near / 8) * exponential(-abs(near))
-    large = ops.sign(wide) * ops.sqrt(far / (2 * math.pi)) * (1 - far * (3 / 8 + far * (15 / 128)))
-    middle = ops.bessel_i1e.decompose(select(is_small | is_large, 1, wide))  # type: ignore[misc]
-    return ops.cast(select(is_small, small, select(is_large, large, middle)), x.dtype)
+def _bessel_i1e_slope(x: Value) -> Value:
+    """Up to 40, the midpoint rule on Bessel's integral, which is periodic; beyond that, the asymptotic series."""
+    a, points = abs(ops.cast(x, dtypes.float64)), 40
+    shape, far = (*a.shape, points), 1 / select(a > points, a, points)
+    cos = ops.broadcast_to(ops.constant(np.cos((np.arange(points) + 0.5) * np.pi / points)), shape)
+    integrand = cos * (cos - 1) * exponential(ops.expand(a, a.rank, points) * (cos - 1))
+    terms = np.cumprod([1] + [((2 * k - 1) ** 2 - 4) / (8 * k) for k in range(1, 12)])
+    series = sum(-(k + 0.5) * term * far ** (k + 1.5) for k, term in enumerate(terms)) / math.sqrt(2 * math.pi)
+    return ops.cast(select(a > points, series, ops.reduce_with(ops.add, integrand, [a.rank]) / points), x.dtype)
+
+
+derivative(ops.bessel_i1e, lambda dx, x, y: dx * _bessel_i1e_slope(x))
 
 
 def _triangle(x: Value, lower: bool, diagonal: float) -> Value:

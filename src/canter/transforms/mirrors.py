@@ -11,7 +11,7 @@ from canter.transforms.index_ranges import clamped, inside, per_entry
 
 
 def gather_back(x: Value, indices: Value, shape: Shape, dims: Mapping[str, Any]) -> Value:
-    """For each update of a scatter with these attributes, the element of `x` that it lands on, or 0 if it is dropped."""
+    """For each update of a scatter with these attributes, the element of `x` that it lands on, or 0 if none."""
     if 0 in shape or 0 in x.shape:
         return ops.full(shape, 0, x.dtype)
     window, inserted, batching = dims["update_window_dims"], dims["inserted_window_dims"], dims["input_batching_dims"]
@@ -48,7 +48,7 @@ def gather_back(x: Value, indices: Value, shape: Shape, dims: Mapping[str, Any])
 
 
 def select_and_gather(x: Value, values: Value, select: Block, geometry: Mapping[str, Any]) -> Value:
-    """For each window, the element of `values` at the place that `select` picks in `x`, as `select_and_scatter` does."""
+    """For each window, the element of `values` at the place that `select` picks in `x`."""
 
     def pick(a: Value, value_a: Value, has_a: Value, b: Value, value_b: Value, has_b: Value) -> list[Value]:
         first = has_a & (~has_b | inline(select, [a, b])[0])
