@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,7 +12,7 @@ from canter import ops, text, tree
 from canter.core import Function, TensorSpec, host_array
 from canter.errors import FormatError, UnsupportedError, printable
 from canter.formats.files import replacing, reporting
-from canter.program import Builder, Literal, TensorType, TokenType, TupleType, Value, inline
+from canter.program import Builder, Literal, Program, TensorType, TokenType, TupleType, Value, inline
 
 _BYTECODE = b"ML\xefR"
 
@@ -48,6 +50,8 @@ def load(path: Path, name: str | None) -> Function:
 def function_of(source: text.Func) -> Function:
     """A function without calls as a `Function`. Its tuples become Python's, and its tokens `None`."""
     program = source.program
+    if "canter.signature" in source.attributes:
+        return _with_signature(program, source.attributes["canter.signature"])
     names = [str(each.get("canter.name", "")) for each in source.parameter_attributes]
     if len({*names} - {""}) != len(program.parameters):
         names = [f"arg{index}" for index in range(len(program.parameters))]
@@ -60,6 +64,16 @@ def function_of(source: text.Func) -> Function:
     specs = [tree.map(lambda x, name=name: TensorSpec.of(x.type, name), each) for name, each in zip(names, inputs)]
     results = tree.map(lambda x: TensorSpec.of(x.type), outputs[0] if len(outputs) == 1 else tuple(outputs))
     return Function(program, dict(zip(names, specs)), results)
+
+
+def _with_signature(program: Program, signature: Any) -> Function:
+    from canter.formats.artifact import reader
+
+    try:
+        return reader.assemble(json.loads(signature), program, {})
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError):
+        hint = "If the function's parameters or results were changed, remove the attribute."
+        raise FormatError("the attribute canter.signature does not describe its function", hint=hint) from None
 
 
 def _unzipped(pairs: list[tuple[Any, Value]]) -> tuple[list[Any], list[Value]]:
@@ -89,7 +103,17 @@ def _tensor(x: Value) -> Value:
 
 
 def _described(function: Function) -> text.Func:
-    """The function with its weights as constants."""
+    """The function with its weights as constants, and its trees of inputs and outputs in an attribute."""
+    from canter.formats.artifact import signatures
+
+    indices, infos = itertools.count(), function.input_infos
+    signature = {
+        "inputs": [
+            [name, signatures.encode(signatures.leaves_of(specs, indices, tree.leaves(infos[name])))]
+            for name, specs in function.input_signature.items()
+        ],
+        "outputs": signatures.encode(signatures.leaves_of(function.output_signature, itertools.count())),
+    }
     program, count = function.program, len(function.weights)
     with Builder(fold=False) as builder:
         weights = [ops.literal(value=Literal(host_array(x))) for x in function.weights.values()]
@@ -98,7 +122,11 @@ def _described(function: Function) -> text.Func:
     names = [
         leaf for name, specs in function.input_signature.items() for leaf in tree.names(tree.structure(specs), name)
     ]
-    return text.Func(program, parameter_attributes=[{"canter.name": name} for name in names])
+    return text.Func(
+        program,
+        attributes={"canter.signature": json.dumps(signature)},
+        parameter_attributes=[{"canter.name": name} for name in names],
+    )
 
 
 def save(functions: Mapping[str, Function], path: Path) -> None:

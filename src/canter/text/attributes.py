@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -48,8 +48,8 @@ _DECIMALS = re.compile(r"(?:[^>/\"]++|//[^\n]*+)*+")
 _RESOURCE = re.compile(rf'(?<![\w$.-])([\w$.-]++|{QUOTED})\s*:\s*"0x([0-9a-fA-F]*+)"')
 _REFERENCE = re.compile(r"[\w$.-]+", re.ASCII)
 _STRUCTS = {f"stablehlo.{name}" for name in ("dot", "gather", "scatter", "channel_handle", "dot_algorithm")}
-_STRUCTS |= {"stablehlo.output_operand_alias", "chlo.ragged_dot"}
-_FOREIGN_TYPE = re.compile(r"[su]?i\d+|tf32|f\d+\w*|none|memref|vector|complex|!.*")
+_STRUCTS |= {"stablehlo.result_accuracy", "stablehlo.output_operand_alias", "chlo.ragged_dot"}
+_FOREIGN_TYPE = re.compile(r"[su]?i\d+|tf32|f\d+\w*|none|memref|vector|complex|!stablehlo.future|!(?!stablehlo\.).*")
 
 # The letters that `[b, 0, f]x[0, i, o]->[b, 0, f]` uses for each operand's two special dimensions.
 CONVOLUTION_LETTERS = {
@@ -121,9 +121,9 @@ class AttributeReader(Scanner):
         if self.accept(","):
             if self.at(("#stablehlo.bounds", "#stablehlo.type_extensions")):
                 shape = self._bounded(shape)
-            else:
+            elif not str(self.attribute()).startswith("#sparse_tensor."):  # sparseness changes no value
                 element = None
-        if not isinstance(element, np.dtype | _QuantizedElement):  # such as an unranked or a sparse tensor
+        if not isinstance(element, np.dtype | _QuantizedElement):  # such as an unranked tensor
             self.position = opening
             return Raw("tensor" + self.bracketed())
         self.expect(">")
@@ -386,11 +386,13 @@ def spell_entries(entries: Iterable[tuple[str, Any]]) -> str:
     return ", ".join(identifier(name) + ("" if value is UNIT else f" = {spell(value)}") for name, value in entries)
 
 
-def spell_bare(item: Any) -> str:
+def spell_bare(item: Any, word: Callable[[str], str] = str) -> str:
     """Numbers without their types and words without quotes, as structs and the custom syntax have them."""
     if type(item) is tuple:
-        return f"[{', '.join(map(spell_bare, item))}]"
-    return str(item) if type(item) in (int, str) else spell(item)
+        return f"[{', '.join(spell_bare(part, word) for part in item)}]"
+    if type(item) is str:
+        return word(item)
+    return str(item) if type(item) is int else spell(item).removesuffix(" : f64")
 
 
 def spell(item: Any) -> str:
@@ -443,4 +445,4 @@ def spell(item: Any) -> str:
 
 
 def spell_fields(entries: Iterable[tuple[str, Any]]) -> str:
-    return ", ".join(f"{identifier(name)} = {spell_bare(value)}" for name, value in entries)
+    return ", ".join(f"{identifier(name)} = {spell_bare(value, quote)}" for name, value in entries)

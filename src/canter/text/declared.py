@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from canter import ops
-from canter.errors import DTypeError, ShapeError, UnsupportedError
-from canter.ops.constraints import same_size
+from canter import dtypes, ops
+from canter.errors import DTypeError, FormatError, ShapeError, UnsupportedError
+from canter.ops.constraints import require, same_size
 from canter.program import Block, Builder, Shape, TensorType, TupleType, Value, sizes, symbols_in
 from canter.text.attributes import spell
-from canter.text.exporter import written
-from canter.text.syntax import Dynamic
+from canter.text.exporter import STAND_INS, written
+from canter.text.syntax import Dynamic, Node
 
 
 def with_symbols(declared: Any) -> Any:
@@ -86,3 +86,29 @@ def with_outer_sizes(blocks: Sequence[Block], state: Sequence[Any] = ()) -> list
             results = tuple(outer(index, x) for index, x in enumerate(block.results))
         found.append(Block(block.parameters, block.ops + tuple(builder.ops), results))
     return found
+
+
+def foreign(node: Node) -> dict[str, Any]:
+    return {key: item for key, item in node.extras.items() if not key.startswith("canter.")}
+
+
+def true_dtypes_of(node: Node) -> tuple[Any, ...]:
+    names = node.extras.get("canter.dtypes", ())
+    require(type(names) is tuple, "canter.dtypes must be a list", FormatError)
+    return names
+
+
+def true_type(declared: Any, name: Any) -> Any:
+    if name == "":
+        return declared
+    dtype = dtypes.info(name).numpy if name in ("int1", "uint1") else None
+    if dtype is None or getattr(declared, "dtype", None) != STAND_INS[dtype]:
+        raise FormatError(f"{spell(declared)} cannot stand for the element type {spell(name)}")
+    return declared.with_dtype(dtype)
+
+
+def declared_types(node: Node) -> list[Any]:
+    if "canter.dtypes" not in node.extras:
+        return [slot.type for slot in node.results]
+    names = iter(true_dtypes_of(node))
+    return [true_type(slot.type, next(names, "")) for slot in node.results]

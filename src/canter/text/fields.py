@@ -83,6 +83,9 @@ _PLAIN = Codec("an attribute", lambda _: True)
 def _is_algorithm(value: Any) -> bool:
     if not isinstance(value, Dictionary) or sorted(dict(value)) != sorted(_ALGORITHM.split()):
         return False
+    types = [item for name, item in value if name.endswith("_type")]
+    if not all(dtypes.is_a(x, dtypes.FLOAT) if isinstance(x, np.dtype) else str(x) == "tf32" for x in types):
+        return False
     return all(type(item) is int and item > 0 for name, item in value if name.endswith(("count", "operations")))
 
 
@@ -128,7 +131,7 @@ _GROUPS = {
         "precision_config"
     ),
     Codec(
-        f"an algorithm with positive counts and the entries {_ALGORITHM.replace(' ', ', ')}",
+        f"an algorithm with float types, positive counts and the entries {_ALGORITHM.replace(' ', ', ')}",
         _is_algorithm,
         lambda entries: Struct("stablehlo.dot_algorithm", entries),
         lambda item: Dictionary(item.entries) if isinstance(item, Struct) else item,
@@ -277,10 +280,3 @@ def is_omitted(name: str, value: Any, defaults: Mapping[str, Any], attributes: M
     if name not in defaults or name in _REQUIRED:
         return False
     return bool(value == (defaults[name](attributes) if callable(defaults[name]) else defaults[name]))
-
-
-def compare_types(dtype: dtypes.DType) -> tuple[str, ...]:
-    """The values of `compare_type` that suit an element type."""
-    if dtypes.is_a(dtype, dtypes.INEXACT):
-        return ("NOTYPE", "FLOAT", "TOTALORDER")
-    return ("NOTYPE", "SIGNED" if dtypes.is_a(dtype, dtypes.SIGNED) else "UNSIGNED")

@@ -107,9 +107,11 @@ class Linker:
         return order
 
     def _check_call(self, node: Node, callee: str) -> None:
+        if node.name == "stablehlo.custom_call":  # which may name a function that only its target knows
+            return
         if callee not in self.signatures:
             raise self._error(f"the module has no function {spell(Reference(callee))}", node)
         used = FunctionType(tuple(x.type for x in node.operands), tuple(x.type for x in node.results))
-        if node.name != "stablehlo.custom_call" and used != self.signatures[callee]:
+        if used != self.signatures[callee]:
             message = f"{spell(Reference(callee))} is {spell(self.signatures[callee])}, but is called as {spell(used)}"
             raise self._error(message, node)

@@ -6,8 +6,9 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from canter import ops
 from canter.errors import CanterError
-from canter.program import TensorType
+from canter.program import TensorType, Trait
 from canter.text import forms, shardy
 from canter.text.attributes import AttributeReader, spell
 from canter.text.fields import schema
@@ -201,6 +202,8 @@ class Reader(AttributeReader):
         node.name = name = _SHORT_NAMES.get(name, name)
         if name in _WITH_REGIONS:
             return _WITH_REGIONS[name](self, node)
+        if name == "stablehlo.constant" and self.at("("):  # the form for a value whose type is not the result's
+            return self._follow(["(", ")", "{}", ":function"], node)
         if (steps := forms.form(name)) is None:
             error = self.error(f"there is no op {name} with a custom syntax", node.position)
             error.hint = f'The generic syntax serves any op: "{name}"(%operand) : (types) -> (types).'
@@ -305,14 +308,18 @@ class Reader(AttributeReader):
                 raise self.error("a reducer takes its parameters in pairs", node.position)
             node.regions = [self._region([slot for side in zip(*sides) for slot in side])]
             return types
-        if len(pairs) != 1 or not isinstance(pairs[0][0].type, TensorType) or not schema(applied):
-            raise self.error("`applies` takes one tensor and a known op", node.position)
+        if len(pairs) != 1 or not isinstance(pairs[0][0].type, TensorType) or not _is_commutative(applied):
+            raise self.error("`applies` takes one tensor and a commutative op", node.position)
         left, right, result = (Slot(pairs[0][0].type.with_shape(())) for _ in range(3))
         nodes = [Node(applied, (left, right), (result,)), Node("stablehlo.return", (result,))]
         for each in nodes:
             each.position = node.position
         node.regions = [Region((left, right), nodes)]
         return types
+
+
+def _is_commutative(name: str) -> bool:
+    return name.startswith("stablehlo.") and name in ops.REGISTRY and Trait.COMMUTATIVE in ops.REGISTRY[name].traits
 
 
 _WITH_REGIONS = {

@@ -161,7 +161,9 @@ def with_declared_shardings(function: Func, declarations: Sequence[Node]) -> Fun
 
     if not any("sdy.sharding" in each for each in (*inputs, *outputs)):
         return function
-    laid_out = build(lambda *xs: constrained(inline(program, constrained(xs, inputs)), outputs), program.parameter_types)
+    laid_out = build(
+        lambda *xs: constrained(inline(program, constrained(xs, inputs)), outputs), program.parameter_types
+    )
     return dataclasses.replace(function, program=laid_out)
 
 

@@ -137,7 +137,13 @@ class Writer:
             return None
         (applied, end), (x, start) = body.nodes, node.operands
         kind = ops.REGISTRY.get(applied.name)
-        if not kind or Trait.COMMUTATIVE not in kind.traits or applied.extras or applied.location:
+        if (
+            not kind
+            or not kind.name.startswith("stablehlo.")
+            or Trait.COMMUTATIVE not in kind.traits
+            or applied.extras
+            or applied.location
+        ):
             return None
         slots = [*body.parameters, *applied.results]
         if [*applied.operands, *end.operands] != slots or any(slot.type != x.type.with_shape(()) for slot in slots):

@@ -1,7 +1,8 @@
-"""The constraints on those attributes of `custom_call` that only the text has: layouts and aliases."""
+"""The constraints on attributes that only the text has: layouts, aliases and accuracies."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,9 +10,21 @@ from canter.errors import DTypeError
 from canter.ops.constraints import require
 from canter.program import TupleType
 from canter.text.fields import plain
-from canter.text.syntax import Dictionary, Struct
+from canter.text.syntax import Dictionary, Node, Struct
 
 _TYPED_FFI = 4  # the `api_version` whose configuration is a dictionary
+COMPOSITE_NAME = re.compile(r"[A-Za-z][\w$]*(\.[\w$]+)+", re.ASCII)
+
+
+def check_extras(node: Node) -> None:
+    if isinstance(accuracy := node.extras.get("result_accuracy"), Struct):
+        entries = dict(accuracy.entries)
+        tolerances = [entries.get(name, 0) for name in ("atol", "rtol", "ulps")]
+        require(all(type(x) in (int, float) and x >= 0 for x in tolerances), "a tolerance cannot be negative")
+        uses_them = "TOLERANCE" in str(entries.get("mode"))
+        require(uses_them == any(tolerances), "an accuracy has tolerances if its mode is TOLERANCE, and only then")
+    if node.name == "stablehlo.infeed" and "layout" in node.extras:
+        _check_layouts(plain(node.extras["layout"]), [x.type for x in node.results[:-1]], "result", exact=False)
 
 
 def check_custom_call(attributes: Mapping[str, Any], inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
@@ -37,12 +50,13 @@ def check_custom_call(attributes: Mapping[str, Any], inputs: Sequence[Any], outp
         require(same, "a result must have the type of the operand that it aliases", DTypeError)
 
 
-def _check_layouts(layouts: Any, types: Sequence[Any], what: str) -> None:
+def _check_layouts(layouts: Any, types: Sequence[Any], what: str, exact: bool = True) -> None:
     require(type(layouts) is tuple and len(layouts) == len(types), f"each {what} needs one layout")
     for layout, each in zip(layouts, types):
+        require(type(layout) is tuple and all(type(axis) is int for axis in layout), "a layout is a list of integers")
         require(not isinstance(each, TupleType), f"a tuple {what} cannot have a layout", DTypeError)
         axes = range(getattr(each, "rank", 0))
-        is_order = type(layout) is tuple and len(layout) == len(axes) and all(axis in layout for axis in axes)
+        is_order = not exact or sorted(layout) == [*axes]
         require(is_order, f"the layout of each {what} must list each of its dimensions once")
 
 

@@ -1,0 +1,128 @@
+"""Writing the ops that have no direct spelling in StableHLO."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from canter import dtypes, ops
+from canter.errors import UnsupportedError
+from canter.ops.calls import Callee
+from canter.program import (
+    Op,
+    symbols_in,
+)
+from canter.text import annotations, shardy
+from canter.text.arithmetic import INDEX
+from canter.text.attributes import spell
+from canter.text.constraints import COMPOSITE_NAME
+from canter.text.exporter import RULES, FunctionExporter, stands_alone, written
+from canter.text.syntax import (
+    Dictionary,
+    Node,
+    Slot,
+)
+
+
+def _check_size(exporter: FunctionExporter, op: Op, operands: list[Slot]) -> Sequence[Slot]:
+    # Reading the text back adds the checks that its ops imply, so repeats are dropped to keep it a fixed point.
+    if (key := (op["left"], op["relation"], op["right"])) in exporter.reach:
+        return ()
+    exporter.reach[key] = True
+    holds = exporter.compare(
+        "EQ" if op["relation"] == "==" else "LE", exporter.scalar(op["left"]), exporter.scalar(op["right"])
+    )
+    shown = {size: index for index, size in enumerate({x: 0 for x in op["message"] if symbols_in(x)})}
+    message = "".join(f"{{{shown[x]}}}" if x in shown else str(x).replace("{", "(") for x in op["message"])
+    node = exporter.custom_call("shape_assertion", [holds, *map(exporter.scalar, shown)], (), exporter.annotation(op))
+    node.fields |= {"has_side_effect": True, "api_version": 2}
+    node.extras["error_message"] = message
+    return exporter.add(op, node)
+
+
+def _define_size(exporter: FunctionExporter, op: Op, operands: list[Slot]) -> Sequence[Slot]:
+    exporter.define(op["symbol"], exporter.helper("convert", operands, INDEX))
+    exporter.nodes[-1].extras = {"canter.defines": exporter.keys.key(op["symbol"])}
+    if op.location:
+        exporter.nodes[-1].extras["canter.location"] = annotations.encode_location(op.location)
+    return ()
+
+
+def _dynamic_slice(exporter: FunctionExporter, op: Op, operands: list[Slot]) -> Sequence[Slot]:
+    if not symbols_in(op["slice_sizes"]):
+        return exporter.standard(op, operands, op.kind, op.attributes)
+    (x, *indices), shape, rank = operands, op.operands[0].shape, op.operands[0].rank
+    starts = exporter.vector([exporter.helper("convert", [index], INDEX) for index in indices])
+    room = exporter.tensor([whole - part for whole, part in zip(shape, op["slice_sizes"])], (rank,))
+    starts = exporter.helper("minimum", (starts, room))
+    starts = exporter.helper("maximum", (starts, exporter.tensor([0] * rank, (rank,))))
+    limits = exporter.helper("add", (starts, exporter.tensor(op["slice_sizes"], (rank,))))
+    operands = [x, starts, limits, exporter.tensor([1] * rank, (rank,))]
+    return exporter.add(op, Node("stablehlo.real_dynamic_slice", operands, extras=exporter.annotation(op)))
+
+
+def _composite(exporter: FunctionExporter, op: Op, operands: list[Slot]) -> Sequence[Slot]:
+    attributes = Dictionary(op["composite_attributes"])
+    try:
+        spell(attributes)
+    except UnsupportedError:
+        return exporter.decomposed(op, operands)
+    body = op["decomposition"]
+    is_legal = COMPOSITE_NAME.fullmatch(op["name"]) and stands_alone(body)
+    if not is_legal or [x.type for x in operands] != [*map(written, body.parameter_types)]:
+        return exporter.decomposed(op, operands)
+    fields = {"name": op["name"], "decomposition": exporter.module.outline(body, op["name"] + ".impl")}
+    fields |= {key: item for key, item in (("composite_attributes", attributes), ("version", op["version"])) if item}
+    return exporter.add(op, Node(op.kind.name, operands, (), fields))
+
+
+def _call(exporter: FunctionExporter, op: Op, operands: list[Slot]) -> Sequence[Slot]:
+    callee: Callee = op["callee"]
+    types = [x.type for x in (*operands, *map(Slot, map(written, (value.type for value in op.results))))]
+    if types != [*map(written, callee.program.parameter_types + callee.program.result_types)]:
+        return exporter.decomposed(op, operands)  # MLIR allows a call no more static than its callee
+    return exporter.add(
+        op, Node("func.call", operands, (), {"callee": exporter.module.outline(callee.program, callee.name)})
+    )
+
+
+def _user_call(exporter: FunctionExporter, op: Op, operands: list[Slot]) -> Sequence[Slot]:
+    own = {key: op[key] for key in ("has_side_effect", "backend_config", "api_version")}
+    known = {*own, "call_target_name", "called_computations", "result_types"}
+    extras = {key: item for key, item in op.attributes.items() if key not in known}
+    node = exporter.custom_call(op["call_target_name"], operands, op["called_computations"], extras)
+    node.fields |= {key: item for key, item in own.items() if item != op.kind.defaults[key]}
+    return exporter.add(op, node)
+
+
+def _quantized(exporter: FunctionExporter, op: Op, operands: list[Slot]) -> Sequence[Slot]:
+    return exporter.standard(op, operands, ops.REGISTRY[op["op_name"]], op.attributes)
+
+
+def _retype(exporter: FunctionExporter, op: Op, operands: list[Slot]) -> Sequence[Slot]:
+    return exporter.add(op, Node("stablehlo.bitcast_convert", operands))
+
+
+def _stop_gradient(exporter: FunctionExporter, op: Op, operands: list[Slot]) -> Sequence[Slot]:
+    return exporter.add(op, Node("stablehlo.convert", operands, extras=exporter.annotation(op)))
+
+
+def _checkpoint(exporter: FunctionExporter, op: Op, operands: list[Slot]) -> Sequence[Slot]:
+    index, regions = exporter.number(0, dtypes.int32), [exporter.region(op["body"])]
+    return exporter.add(op, Node("stablehlo.case", [index], extras=exporter.annotation(op), regions=regions))
+
+
+RULES.update({
+    **shardy.WRITERS,
+    "canter.check": FunctionExporter.opaque,
+    "canter.print": FunctionExporter.opaque,
+    "canter.check_size": _check_size,
+    "canter.checkpoint": _checkpoint,
+    "canter.define_size": _define_size,
+    "canter.quantized": _quantized,
+    "canter.retype": _retype,
+    "canter.stop_gradient": _stop_gradient,
+    "func.call": _call,
+    "stablehlo.composite": _composite,
+    "stablehlo.custom_call": _user_call,
+    "stablehlo.dynamic_slice": _dynamic_slice,
+})  # fmt: skip
