@@ -64,7 +64,7 @@ def compile_step(model, optimizer, state, batch=BATCH, length=LENGTH):
         dict.fromkeys(model.input_signature, ct.InputInfo((batch, length), ct.int64)),
         ct.InputInfo((batch,), ct.int32),
     ]
-    return ct.compile(step, args=args, donate_argnames="state")
+    return ct.trace(step, args=args).with_donation("state").compile()
 
 
 def initial_state(model, optimizer):

@@ -206,9 +206,9 @@ def test_first_calls_may_race():
 
 def test_a_donated_argument_is_used_up_and_nothing_else_changes():
     info = ct.InputInfo((BATCH,), F32)
-    step = ct.compile(lambda state, x: state + x, args=[info, info], donate_argnames="state")
+    step = ct.trace(lambda state, x: state + x, args=[info, info]).with_donation("state")
     state, x, borrowed = cnp.zeros(3), cnp.ones(3), ones(3)
     assert step(step(state, x), x).tolist() == step(borrowed, x).tolist() == [2, 2, 2]
     assert (state.is_deleted(), x.tolist(), borrowed.tolist()) == (True, [1, 1, 1], [1, 1, 1])
     with pytest.raises(ct.ArgumentError, match="no input named 'y'"):
-        ct.compile(lambda x: x, args=[info], donate_argnames=["y"])
+        step.with_donation("y")

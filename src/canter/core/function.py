@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -165,20 +165,24 @@ class Function:
 
     def with_signature(self, inputs: Mapping[str, Any] | None = None, outputs: Any = None) -> Function:
         """The function with other names and layouts, given as trees of `TensorSpec` for some inputs or the outputs."""
-        if unknown := [name for name in inputs or {} if name not in self._inputs]:
-            raise ArgumentError(f"there is no input named {unknown[0]!r}")
+        self._require_inputs(inputs or ())
         changed = {name: tree.map(_respecified, self._inputs[name], specs) for name, specs in (inputs or {}).items()}
-        return Function(
-            self.program,
-            self._inputs | changed,
-            self._outputs if outputs is None else tree.map(_respecified, self._outputs, outputs),
-            self._weights,
-            self._declared,
-            self.code.device,
-            self._attachments,
-            self.derivative,
-            self._donated,
-        )
+        outputs = self._outputs if outputs is None else tree.map(_respecified, self._outputs, outputs)
+        return self._rebuilt(self._inputs | changed, outputs, self._donated)
+
+    def with_donation(self, *names: str) -> Function:
+        """The function with leave to write its results over these arguments, whose arrays a call then uses up."""
+        self._require_inputs(names)
+        return self._rebuilt(self._inputs, self._outputs, names)
+
+    def _require_inputs(self, names: Iterable[str]) -> None:
+        if unknown := [name for name in names if name not in self._inputs]:
+            hint = f"The inputs are: {', '.join(map(repr, self._inputs)) or 'none'}."
+            raise ArgumentError(f"there is no input named {unknown[0]!r}", hint=hint)
+
+    def _rebuilt(self, inputs: Mapping[str, Any], outputs: Any, donated: Collection[str]) -> Function:
+        kept = self._weights, self._declared, self.code.device, self._attachments, self.derivative
+        return Function(self.program, inputs, outputs, *kept, donated)
 
     @property
     def input_infos(self) -> dict[str, Any]:

@@ -32,27 +32,13 @@ def trace(fn: Callable[..., Any], args: Sequence[Any] = (), kwargs: Mapping[str,
 
 
 def compile(
-    fn: Callable[..., Any],
-    args: Sequence[Any] = (),
-    kwargs: Mapping[str, Any] | None = None,
-    device: Any = None,
-    donate_argnames: str | Sequence[str] = (),
+    fn: Callable[..., Any], args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None, device: Any = None
 ) -> Function:
-    """`trace`, and compile now: once, for every shape within the ranges given.
-
-    The arrays of a donated argument may be overwritten by the results, and cannot be used after a call.
-    """
-    donated = [donate_argnames] if isinstance(donate_argnames, str) else [*donate_argnames]
-    return _trace(fn, args, kwargs or {}, device, donated).compile()
+    """`trace`, and compile now: once, for every shape within the ranges given."""
+    return _trace(fn, args, kwargs or {}, device).compile()
 
 
-def _trace(
-    fn: Callable[..., Any],
-    args: Sequence[Any],
-    kwargs: Mapping[str, Any],
-    device: Any = None,
-    donated: Sequence[str] = (),
-) -> Function:
+def _trace(fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], device: Any = None) -> Function:
     if not isinstance(args, list | tuple) or not isinstance(kwargs, Mapping):
         raise ArgumentError("args must be a list of arguments and kwargs a dict", hint="For one input: args=[info].")
     positional, order = _parameter_names(fn, args, kwargs)
@@ -61,8 +47,6 @@ def _trace(
         builder.location = caller()
         inputs = _Inputs(builder, _dimension_names(fn, given) if isinstance(fn, Function) else {})
         traced = {name: inputs.declare(name, given[name]) for name in sorted(given, key=order.index)}
-        if unknown := [name for name in donated if name not in inputs.values]:
-            raise ArgumentError(f"there is no input named {unknown[0]!r} to donate")
         token = weight_collector.set(inputs.weight)
         try:
             returned = fn(*[traced[name] for name in positional], **{name: traced[name] for name in kwargs})
@@ -76,7 +60,6 @@ def _trace(
             inputs.weights,
             input_infos=inputs.infos,
             device=device,
-            donated=donated,
             attachments=fn.attachments if isinstance(fn, Function) else None,
         )
     if function.program.captures:
