@@ -16,7 +16,7 @@ from canter.backends.cpu.llvm import Module
 from canter.backends.cpu.planning.expressions import Buffer
 from canter.backends.cpu.planning.slots import Slot, Slots
 from canter.backends.cpu.planning.stages import Case, Effect, Kernel, Move, Plan, Product, Step, While
-from canter.backends.cpu.runtime.layout import MISFIT, STAMPS, Frame, Launch, StageCall
+from canter.backends.cpu.runtime.layout import MISFIT, Frame, Launch, StageCall
 from canter.errors import OutOfMemoryError, ShapeError
 from canter.ops.effects import symbol_limits
 from canter.program import Program, Size, Symbol, sizes
@@ -41,18 +41,15 @@ class Cell:
 
 
 class Assembler:
-    """With `stamps`, the time is logged before each kernel and after it, for the profiler."""
-
-    def __init__(self, program: Program, plan: Plan, donated: Collection[int], module: Module, stamps: bool) -> None:
+    def __init__(self, program: Program, plan: Plan, donated: Collection[int], module: Module) -> None:
         self.program, self.plan, self.slots, self.compiler = program, plan, Slots(plan, donated), StageCompiler(module)
         self.words: list[Any] = []
         self.reports: list[Report] = []
-        self.kernels: list[Kernel] = []
+        self.kernels: dict[int, Kernel] = {}  # by the position of the launch's arguments among the words
+        self.symbols: dict[Symbol, Cell] = {}
         self.cells = [Cell(self) for _ in Frame]
-        self.log = self._cell() if stamps else None
         self._owned: dict[Slot, Cell] = {}
         self._parameters = [self._cell() for _ in plan.parameters]
-        self._symbols: dict[Symbol, Cell] = {THREADS: self.cells[Frame.THREADS]}
         self._constant = functools.cache(self._cell)
         self._done: dict[Any, Any] = {}  # what the steps before this point have certainly computed or reserved
         self._scratch = Slot()
@@ -87,9 +84,11 @@ class Assembler:
         return self._done[operation, a, b]
 
     def _symbol(self, symbol: Symbol) -> Cell:
-        if symbol not in self._symbols:
+        if symbol == THREADS:
+            return self.cells[Frame.THREADS]
+        if symbol not in self.symbols:
             raise ShapeError(f"the size {symbol} is not determined by any input")
-        return self._symbols[symbol]
+        return self.symbols[symbol]
 
     def size(self, size: Size) -> Cell:
         if size not in self._done:
@@ -172,7 +171,7 @@ class Assembler:
         op, guard = effect.op, contextlib.nullcontext()
         if effect.defines:
             self._step("read", value := self._cell(), self.buffer(effect.reads[0]))
-            self._symbols[effect.defines], (low, high) = value, symbol_limits(effect.defines)
+            self.symbols[effect.defines], (low, high) = value, symbol_limits(effect.defines)
             guard = self._skipped_by("jump_if_within", self.size(low), value, self.size(high))  # type: ignore[assignment]
         elif op.kind is ops.check_size:
             left, right = self.size(op["left"]), self.size(op["right"])
@@ -187,14 +186,6 @@ class Assembler:
     def _kernel(self, kernel: Kernel) -> None:
         for buffer in kernel.writes:
             self._reserve(buffer)
-        self.kernels.append(kernel)
-        if self.log:
-            self._step("stamp", self.log, STAMPS + len(self.kernels))
-        self._launch(kernel)
-        if self.log:
-            self._step("stamp", self.log, STAMPS)
-
-    def _launch(self, kernel: Kernel) -> None:
         places: dict[tuple[str, Buffer], Cell] = {}
         header = {Launch.BLOCK: self.size(1 << 56), Launch.SCRATCH: self.size(0), Launch.SCRATCH_BYTES: self.size(0)}
         if kernel.rows is None:
@@ -220,7 +211,7 @@ class Assembler:
             Launch.COST: cost,
             Launch.GRAIN: grain,
         }
-        self._step("launch", *[fields[field] for field in Launch], *calls)
+        self.kernels[self._step("launch", *[fields[field] for field in Launch], *calls)] = kernel
 
     def _lay_out_scratch(
         self, kernel: Kernel, has_product: bool, header: dict[Launch, Cell], places: dict[Any, Cell]
@@ -243,7 +234,7 @@ class Assembler:
             end = end + self.compute("floordiv", block * self.size(row_bytes[buffer]) + 63, 64) * 64
         if kernel.scratch:
             header[Launch.SCRATCH], header[Launch.SCRATCH_BYTES] = self._slot(self._scratch), end
-            self._step("reserve", header[Launch.SCRATCH], end * self._symbols[THREADS])
+            self._step("reserve", header[Launch.SCRATCH], end * self._symbol(THREADS))
         return typical
 
     # The whole
@@ -253,10 +244,10 @@ class Assembler:
         extents: list[Any] = []
         for size in shape:
             symbol = sizes.as_symbol(size)
-            if isinstance(size, int) or symbol in self._symbols:
+            if isinstance(size, int) or symbol in self.symbols:
                 extents.append([self.size(size), 0, 0, 1 << 62])
             elif symbol:
-                extents.append([self._symbols.setdefault(symbol, self._cell()), 1, *symbol_limits(symbol)])
+                extents.append([self.symbols.setdefault(symbol, self._cell()), 1, *symbol_limits(symbol)])
             else:
                 later.append((self._cell(), size))
                 extents.append([later[-1][0], 1, 0, 1 << 62])
@@ -284,6 +275,8 @@ class Assembler:
                 ]
             )
         self._step("finish")
+        self.cells[Frame.SYMBOLS].value = len(self.symbols)
+        self.cells = list(dict.fromkeys([*self.cells[: len(Frame)], *self.symbols.values(), *self.cells]))
         for number, cell in enumerate([*self.cells, *self._owned.values()]):
             cell.number = number
 
@@ -304,5 +297,4 @@ class Assembler:
             arguments=numbered(arguments),
             results=numbered(results),
             reports=numbered(self.reports),
-            log=numbered(self.log),
         )

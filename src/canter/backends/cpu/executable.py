@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +20,10 @@ from canter.program import Program, fingerprint
 if TYPE_CHECKING:
     from canter.backends.cpu.assembler import Assembler
 
+# By the addresses of their steps, so that a profile can tell whose kernels ran. A profile in progress holds them.
+RUNNABLE: weakref.WeakValueDictionary[range, CpuExecutable] = weakref.WeakValueDictionary()
+KEEPERS: list[dict[range, CpuExecutable]] = []
+
 
 class CpuExecutable:
     """A program compiled for every shape that its types allow. Its first `fixed` parameters are weights."""
@@ -32,12 +37,12 @@ class CpuExecutable:
         self.donated = sorted(position - fixed + self.fixed for position in donated)
         self.key = cache.key(fingerprint(self.main), self.fixed, self.donated, self.target, engine.VERSION)
 
-    def assembled(self, stamps: bool = False) -> tuple[Assembler, Image]:
+    def assembled(self) -> tuple[Assembler, Image]:
         """The plan and its LLVM module, and the image without its machine code."""
         from canter.backends.cpu.assembler import Assembler  # not needed when the cache has the code
         from canter.backends.cpu.planning.control import plan
 
-        assembler = Assembler(self.main, plan(self.main), self.donated, Module(self.target), stamps)
+        assembler = Assembler(self.main, plan(self.main), self.donated, Module(self.target))
         return assembler, assembler.assemble(self.fixed)
 
     @functools.cached_property
@@ -51,10 +56,14 @@ class CpuExecutable:
 
     @functools.cached_property
     def loaded(self) -> Loaded:
-        return Loaded(self.image, self.main)
+        loaded = Loaded(self.image, self.main)
+        RUNNABLE[loaded.step_addresses] = self
+        for keeper in KEEPERS:
+            keeper[loaded.step_addresses] = self
+        return loaded
 
     def bind(self, given: Sequence[np.ndarray]) -> Any:
-        return self.loaded.bind(weights.prepare(self.preparation, given))
+        return self.loaded.bind(weights.prepare(self.preparation, given), self)
 
     def serialize(self) -> bytes:
         """The machine code, marked with the program, processor and versions that it is for."""

@@ -43,7 +43,7 @@ def explain(program: Program, fixed: int = 0, what: str = "kernels", target: Tar
     assembler, _ = executable.assembled()
     match what:
         case "kernels":
-            return "\n".join(_describe(number, kernel) for number, kernel in enumerate(assembler.kernels))
+            return "\n".join(_describe(number, kernel) for number, kernel in enumerate(assembler.kernels.values()))
         case "llvm":
             return str(assembler.compiler.module)
         case "asm":

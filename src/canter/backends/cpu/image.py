@@ -32,7 +32,6 @@ class Image:
     arguments: list[Any]  # for each other parameter: its cell, and an `Extent` for each dimension
     results: list[Any]  # for each: its cell, the argument that it is or -1, and its sizes' cells
     reports: list[Any]
-    log: int | None  # the cell for a profiler's log
     code: bytes = b""
 
     def to_bytes(self) -> bytes:

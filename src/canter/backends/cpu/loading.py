@@ -14,7 +14,7 @@ from canter import dtypes
 from canter.backends.cpu import runtime
 from canter.backends.cpu.image import Image, Report
 from canter.backends.cpu.llvm import engine
-from canter.backends.cpu.runtime.layout import MISFIT, OUT_OF_MEMORY, STAMPS, Frame, Header
+from canter.backends.cpu.runtime.layout import MISFIT, OUT_OF_MEMORY, Frame, Header
 from canter.errors import OutOfMemoryError, ShapeError
 from canter.ops.evaluator import Evaluation
 from canter.program import Program
@@ -29,15 +29,13 @@ def _dtype_address(dtype: dtypes.DType) -> int:
 
 
 def _report(
-    program: Program, reports: Sequence[Any], drain: Callable[[], None] | None, number: int, frame_address: int
+    program: Program, reports: Sequence[Any], number: int, frame_address: int
 ) -> None:
     """Run an effect on the evaluator, so that both raise and print the same."""
     if number == OUT_OF_MEMORY:
         raise OutOfMemoryError("there is not enough memory for an array of this call", hint="Use smaller inputs.")
     if number == MISFIT:
         raise ShapeError(f"the arguments' sizes do not fit {', '.join(map(str, program.parameter_types))}")
-    if drain and number >= STAMPS:
-        return drain()
     report, frame = Report(*reports[number]), ctypes.cast(frame_address, ctypes.POINTER(ctypes.c_int64))
     op = next(op for position, op in enumerate(program.walk()) if position == report.position)
     evaluation = Evaluation({symbol: frame[cell] for symbol, cell in zip(Report.symbols(op), report.symbol_cells)})
@@ -48,7 +46,6 @@ def _report(
             np.frombuffer(ctypes.string_at(frame[cell], math.prod(shape) * dtype.itemsize), dtype).reshape(shape)
         )
     evaluation.apply(op, operands)
-    return None
 
 
 class Loaded:
@@ -77,18 +74,20 @@ class Loaded:
             Header.RESULTS: _words(results),
         }
 
+    @property
+    def step_addresses(self) -> range:
+        steps = self._tables[Header.STEPS]
+        return range(steps.ctypes.data, steps.ctypes.data + steps.nbytes, steps.itemsize)
+
     def bind(
-        self, fixed: Sequence[np.ndarray], log: np.ndarray | None = None, drain: Callable[[], None] | None = None
-    ) -> Any:
-        """The native entry point, given dense arrays for the fixed parameters."""
-        image, reporter = self.image, functools.partial(_report, self.program, self.image.reports, drain)
+        self, fixed: Sequence[np.ndarray], owner: object) -> Any:
+        """The native entry point, given dense arrays for the fixed parameters. It keeps `owner` alive."""
+        image, reporter = self.image, functools.partial(_report, self.program, self.image.reports)
         frame = _words(image.frame + [0] * image.owned)
         frame[[Frame.THREADS, Frame.REPORTER]] = runtime.thread_count(), id(reporter)
         frame[image.fixed] = [array.ctypes.data for array in fixed]
-        if log is not None:
-            frame[image.log] = log.ctypes.data
         fields = {field: table.ctypes.data for field, table in {**self._tables, Header.FRAME: frame}.items()}
         fields |= {Header.CELLS: len(frame), Header.OWNED: len(image.frame)}
         return self._runtime.builtin(
-            (_words([fields[field] for field in Header]), self, frame, reporter, tuple(fixed), log)
+            (_words([fields[field] for field in Header]), self, frame, reporter, tuple(fixed), owner)
         )

@@ -82,8 +82,9 @@ def _running(kind: OpKind, x: Value, axis: int, backwards: bool) -> Value:
 def _scatter(legalizer: Legalizer, *operands: Value, update_computation: Block, **attributes: Any) -> Any:
     count = len(operands) // 2
     data = [*operands[:count], *operands[count + 1 :]]
-    if (typed := _as_region_takes(data, update_computation)) == data:
+    if all(x.dtype == type.dtype for x, type in zip(data, update_computation.parameter_types)):
         return None
+    typed = _as_region_takes(data, update_computation)
     return ops.scatter(
         *typed[:count], operands[count], *typed[count:], update_computation=update_computation, **attributes
     )

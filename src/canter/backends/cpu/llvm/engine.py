@@ -84,4 +84,4 @@ class Library:
         self._engine.finalize_object()
 
     def address(self, name: str) -> int:
-        return self._engine.get_function_address(name)
+        return self._engine.get_global_value_address(name)

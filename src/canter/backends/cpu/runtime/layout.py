@@ -21,6 +21,7 @@ class Frame(_Positions):
     THREADS = auto()
     REPORTER = auto()  # a Python function of (report number, frame address)
     NEXT_POLL = auto()  # when a loop next looks for signals, in nanoseconds
+    SYMBOLS = auto()  # how many cells follow that hold the values of the program's symbols
 
 
 class Header(_Positions):
@@ -63,11 +64,22 @@ class StageCall(_Positions):
     UNITS = auto()  # cell: the stage's units of work for each row
 
 
+class Record(_Positions):
+    """One launch in the profiler's log. The values of the program's symbols follow."""
+
+    LAUNCH = auto()  # the address of the launch's arguments
+    BEGAN = auto()  # nanoseconds
+    ENDED = auto()
+    THREAD = auto()
+    SYMBOLS = auto()
+
+
+LOG = "canter_log"  # a global: null, or the address of (words used, capacity, records...)
+
 # The arithmetic of sizes. Each is a step with the cells of its result and its two operands.
 SIZE_OPERATIONS = ("add", "mul", "floordiv", "mod", "min", "max", "broadcast")
 # Report numbers besides those of a program's effects.
 OUT_OF_MEMORY = -1
 MISFIT = -2  # an argument's size disagrees with the others that it is computed from
-STAMPS = 1 << 32  # and above: the profiler's log is full
 BLOCK_NAME = b"canter.block"  # of the capsule that owns a result's memory
 MOST_THREADS = 256

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from canter.backends.cpu.llvm import I32, I64, PTR, U8, Function, Module, Reg
 from canter.backends.cpu.runtime import pool
-from canter.backends.cpu.runtime.layout import OUT_OF_MEMORY, SIZE_OPERATIONS, Frame, Launch, StageCall
+from canter.backends.cpu.runtime.layout import LOG, OUT_OF_MEMORY, SIZE_OPERATIONS, Frame, Launch, Record, StageCall
 from canter.backends.cpu.runtime.memory import CAPACITY
 
 POLL_NANOSECONDS = 50_000_000
@@ -140,17 +140,6 @@ def report(code: Function, frame: Reg, words: Reg) -> int:
 
 
 @_step
-def stamp(code: Function, frame: Reg, words: Reg) -> int:
-    """(log, number): append the number and the time to a profiler's log of (length, capacity, pairs...)."""
-    log = frame[words[0]].to(PTR)
-    with code.when(log[0] + 2 > log[1]), code.when(code.call("tell_python", I64, frame, words[1]).eq(0)):
-        code.ret(0)
-    length = log[0]
-    log[length], log[length + 1], log[0] = words[1], pool.now(code), length + 2
-    return 2
-
-
-@_step
 def finish(code: Function, frame: Reg, words: Reg) -> int:
     frame[Frame.FINISHED] = 1
     code.ret(0)
@@ -159,6 +148,25 @@ def finish(code: Function, frame: Reg, words: Reg) -> int:
 
 @_step
 def launch(code: Function, frame: Reg, words: Reg) -> Reg:
+    """See `Launch`. While a profile is being taken, a `Record` of it is added to the log."""
+    log = code.address(LOG, 1)[0].to(PTR)
+    with code.when(log.eq(0)):
+        code.call("run_kernel", None, frame, words)
+        code.ret(words.offset(words[Launch.LENGTH], I64))
+    began, symbols = pool.now(code), frame[Frame.SYMBOLS]
+    code.call("run_kernel", None, frame, words)
+    ended, start = pool.now(code), code.atomic("add", log, symbols + len(Record))
+    with code.when(start + symbols + len(Record) <= log[1]):
+        record = log.offset(start, I64)
+        record[Record.LAUNCH], record[Record.BEGAN], record[Record.ENDED] = words, began, ended
+        record[Record.THREAD], record[Record.SYMBOLS] = code.call("pthread_self", I64), symbols
+        code.call("memcpy", PTR, record.offset(len(Record), I64), frame.offset(len(Frame), I64), symbols * 8)
+    return words[Launch.LENGTH]
+
+
+def _run_kernel(module: Module) -> None:
+    code = module.function("run_kernel", None, PTR, PTR)
+    frame, words = code.parameters
     rows, cost, threads = frame[words[Launch.ROWS]], frame[words[Launch.COST]].max(1), frame[Frame.THREADS]
     job = code.stack(24)
     job[0], job[1] = frame, words
@@ -170,10 +178,9 @@ def launch(code: Function, frame: Reg, words: Reg) -> Reg:
             code.when(share < rows),
             code.when(code.call("parallel", I64, job, (rows + share - 1) / share, threads).ne(0)),
         ):
-            code.ret(words.offset(words[Launch.LENGTH], I64))
+            code.ret()
     job[2] = rows
     code.call("run_task", None, job, 0, 0)
-    return words[Launch.LENGTH]
 
 
 def _run_task(module: Module) -> None:
@@ -212,6 +219,7 @@ def _tell_python(module: Module) -> None:
 
 def define(module: Module) -> None:
     _run_task(module)
+    _run_kernel(module)
     _tell_python(module)
     for name, write in _STEPS.items():
         code = module.function(f"step_{name}", PTR, PTR, PTR)

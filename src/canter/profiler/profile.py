@@ -1,0 +1,106 @@
+"""Taking a profile."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from canter.backends.cpu import measuring
+from canter.errors import FileError
+from canter.profiler import reports
+
+TRACE_FILE = "perfetto_trace.json"
+
+
+@dataclass
+class KernelTime:
+    """One kernel's totals. `bytes` counts each buffer that it reads or writes once for each call."""
+
+    description: str
+    sources: list[str]
+    calls: int = 0
+    seconds: float = 0
+    flops: int = 0
+    bytes: int = 0
+
+
+class Span(NamedTuple):
+    """A kernel's run or an annotated block, in nanoseconds."""
+
+    name: str
+    began: int
+    ended: int
+    thread: int
+    kernel: KernelTime | None = None
+
+
+@dataclass
+class Profile:
+    """What ran within `trace`. It is filled in when that block ends."""
+
+    kernels: list[KernelTime] = field(default_factory=list)  # slowest first
+    spans: list[Span] = field(default_factory=list)
+    is_complete: bool = True  # false if there were too many launches to log them all
+
+    def table(self, most: int | None = 20) -> str:
+        """The slowest kernels as text, with their rates against this machine's measured peaks."""
+        return reports.table(self, measuring.peaks(), most)
+
+    def save_trace(self, path: str | os.PathLike[str]) -> None:
+        """Write a trace that Perfetto opens."""
+        _write(Path(path), reports.perfetto(self))
+
+    def save_html(self, path: str | os.PathLike[str], title: str = "Profile") -> None:
+        """Write one self-contained page with a timeline, a roofline plot and the table."""
+        _write(Path(path), reports.page(self, measuring.peaks(), title))
+
+
+def _write(path: Path, text: str) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise FileError(f"cannot write {str(path)!r}: {error.strerror}") from None
+
+
+_active: list[Profile] = []
+
+
+@contextlib.contextmanager
+def trace(log_dir: str | os.PathLike[str] | None = None) -> Iterator[Profile]:
+    """Profile the native code that runs within the block. With `log_dir`, write a Perfetto trace there too."""
+    profile = Profile()
+    with measuring.record() as recording:
+        _active.append(profile)
+        try:
+            yield profile
+        finally:
+            _active.clear()
+    totals: dict[measuring.KernelInfo, KernelTime] = {}
+    for info, began, ended, thread, flops, moved in recording.launches:
+        kernel = totals.get(info) or totals.setdefault(info, KernelTime(info.description, [*map(str, info.locations)]))
+        kernel.calls += 1
+        kernel.seconds += max(ended - began, 1) * 1e-9
+        kernel.flops += flops
+        kernel.bytes += moved
+        profile.spans.append(Span(kernel.description, began, ended, thread, kernel))
+    profile.kernels, profile.is_complete = sorted(totals.values(), key=lambda k: -k.seconds), recording.is_complete
+    if log_dir is not None:
+        profile.save_trace(Path(log_dir, TRACE_FILE))
+
+
+@contextlib.contextmanager
+def annotate(name: str) -> Iterator[None]:
+    """Mark a block, or each call of a decorated function, on the timeline."""
+    began = time.monotonic_ns()
+    try:
+        yield
+    finally:
+        for profile in _active:
+            profile.spans.append(Span(name, began, time.monotonic_ns(), threading.get_ident()))
