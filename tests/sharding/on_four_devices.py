@@ -128,7 +128,7 @@ def collectives(lax, x):
         lax.all_gather(x, ("b", "a"), tiled=True),
         lax.psum_scatter(x, "a", scatter_dimension=1)[None],
         lax.psum_scatter(x, ("a", "b"), tiled=True),
-        lax.all_to_all(x, "a", 1, 0),
+        lax.all_to_all(x, "a", 1, 1),
         lax.all_to_all(x, "b", 0, 1, tiled=True),
         lax.ppermute(x, "a", [(0, 1)]),
         lax.scan(lambda c, _: (lax.ppermute(c, "b", [(0, 1), (1, 0)]) * x, None), x, None, length=3)[0],
@@ -142,7 +142,7 @@ def transformed(library, mesh, spec):
         return sum((library.numpy.sin(y) * np.arange(y.shape[0], dtype=np.float32)[:, None]).sum() for y in f(x))
 
     extremes = library.shard_map(
-        lambda x: library.lax.pmax(x, "a") - library.lax.pmin(x, "b"), mesh=mesh, in_specs=spec, out_specs=spec
+        lambda x: library.lax.all_to_all(library.lax.pmax(x, "a") - library.lax.pmin(x, "b"), "a", 1, 0), mesh=mesh, in_specs=spec, out_specs=spec
     )
     return lambda xs: (
         f(xs[0]),
