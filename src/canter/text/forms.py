@@ -216,6 +216,9 @@ PIECES: dict[str, tuple[Callable[[Reader], dict[str, Any]], Callable[[dict[str, 
     ),
     "&callee": (lambda reader: {"callee": Reference(reader.reference())}, lambda fields: spell(fields.pop("callee"))),
     "&constant": (lambda reader: {"value": reader.attribute()}, lambda fields: spell(fields.pop("value"))),
-    "&sharding": (lambda reader: {"sharding": Raw("#sdy.sharding" + reader.bracketed())}, None),
+    "&sharding": (
+        lambda reader: {"sharding": Raw("#sdy.sharding" + reader.bracketed())},
+        lambda fields: str(fields.pop("sharding")).removeprefix("#sdy.sharding"),
+    ),
     "&mesh": (_read_mesh, None),
 }

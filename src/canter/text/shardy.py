@@ -42,8 +42,8 @@ def per_value(spelled: Sequence[str]) -> Raw:
 
 
 def _write_constraint(exporter: _FunctionExporter, op: Op, operands: list[Slot]) -> Sequence[Slot]:
-    extras = {"sharding": attribute(op["sharding"], op.result.rank)}
-    return exporter._add(op, Node(op.kind.name, operands, extras=extras))
+    fields = {"sharding": attribute(op["sharding"], op.result.rank)}
+    return exporter._add(op, Node(op.kind.name, operands, fields=fields))
 
 
 def _write_manual(exporter: _FunctionExporter, op: Op, operands: list[Slot]) -> Sequence[Slot]:
@@ -60,11 +60,11 @@ def _read_manual(reader: Reader, node: Node) -> FunctionType:
     node.operands = reader.items("(", reader._operand)
     for name in ("in_shardings", "out_shardings"):
         reader.expect(name, "=")
-        node.fields[name] = Raw(f"#sdy.sharding_per_value<{reader.bracketed()}>")
+        node.extras[name] = Raw(f"#sdy.sharding_per_value<{reader.bracketed()}>")
     reader.expect("manual_axes", "=")
-    node.fields["manual_axes"] = Raw(f"#sdy<manual_axes{reader.bracketed()}>")
+    node.extras["manual_axes"] = Raw(f"#sdy<manual_axes{reader.bracketed()}>")
     node.regions = [reader._region(reader.items("(", reader._parameter), isolated=True)]
-    node.extras = reader.dictionary() if reader.at("{") else {}
+    node.extras |= reader.dictionary() if reader.at("{") else {}
     return forms.read_types(reader, ":function", 0)
 
 
