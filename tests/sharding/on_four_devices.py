@@ -142,7 +142,10 @@ def transformed(library, mesh, spec):
         return sum((library.numpy.sin(y) * np.arange(y.shape[0], dtype=np.float32)[:, None]).sum() for y in f(x))
 
     extremes = library.shard_map(
-        lambda x: library.lax.all_to_all(library.lax.pmax(x, "a") - library.lax.pmin(x, "b"), "a", 1, 0), mesh=mesh, in_specs=spec, out_specs=spec
+        lambda x: library.lax.all_to_all(library.lax.pmax(x, "a") - library.lax.pmin(x, "b"), "a", 1, 0),
+        mesh=mesh,
+        in_specs=spec,
+        out_specs=spec,
     )
     return lambda xs: (
         f(xs[0]),

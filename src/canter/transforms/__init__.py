@@ -7,6 +7,7 @@ from canter.transforms import (  # each fills a table of rules
     control_derivatives,
     control_transposes,
     derivatives,
+    sharded,
     transposes,
 )
 from canter.transforms.batching import batch

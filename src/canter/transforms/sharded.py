@@ -97,12 +97,18 @@ def _differentiate(forward: Forward, op: Op) -> Pair:
     (primals, given), mesh, body, count = forward.operands_of(op), op["mesh"], op["body"], len(op.operands)
     active = [tangent is not None for tangent in given]
     needed = SMOOTH.of_results(body, active, forward.is_active)
-    tangents, inputs, outputs = chosen(given, active), chosen(op["in_shardings"], active), chosen(op["out_shardings"], needed)
+    tangents, inputs, outputs = (
+        chosen(given, active),
+        chosen(op["in_shardings"], active),
+        chosen(op["out_shardings"], needed),
+    )
     if forward.apart:
         with Builder() as draft:
             parameters = [draft.parameter(type) for type in forward.replay.attribute(body.parameter_types)]
             results, linear = forward.linearize(body, parameters, active, needed)
-        results, residuals, layouts, linear = _split(op, primals, Block(tuple(parameters), tuple(draft.ops), tuple(results)), linear)
+        results, residuals, layouts, linear = _split(
+            op, primals, Block(tuple(parameters), tuple(draft.ops), tuple(results)), linear
+        )
         return results, spread(_manual(mesh, [*tangents, *residuals], [*inputs, *layouts], outputs, linear), needed)  # type: ignore[list-item]
 
     def joint(*parts: Value) -> list[Value]:
@@ -113,7 +119,9 @@ def _differentiate(forward: Forward, op: Op) -> Pair:
     return both[: len(needed)], spread(both[len(needed) :], needed)
 
 
-def _split(op: Op, operands: Sequence[Value], primal: Block, linear: Block) -> tuple[Sequence[Value], list[Value], Layouts, Any]:
+def _split(
+    op: Op, operands: Sequence[Value], primal: Block, linear: Block
+) -> tuple[Sequence[Value], list[Value], Layouts, Any]:
     """Add the computation whose body is `primal`, some of whose values `linear` captures.
 
     Returns its results, the residuals, their layouts, and `linear` with the residuals' parts as its last parameters.
@@ -136,7 +144,12 @@ def _split(op: Op, operands: Sequence[Value], primal: Block, linear: Block) -> t
         return inline(opened, [ops.reshape(x, shape=wanted.shape) for x, wanted in zip(parts, opened.parameters)])
 
     found = _manual(mesh, operands, op["in_shardings"], [*op["out_shardings"], *rows], with_rows)
-    return found[:count], [*chosen(operands, is_read), *found[count:]], chosen(op["in_shardings"], is_read) + rows, from_rows
+    return (
+        found[:count],
+        [*chosen(operands, is_read), *found[count:]],
+        chosen(op["in_shardings"], is_read) + rows,
+        from_rows,
+    )
 
 
 @REGION_TRANSPOSES(manual_computation)

@@ -33,7 +33,9 @@ def module_text(
     main = text.Func(program, parameter_attributes=parameters, result_attributes=layouts(program.results, outputs))
     counts = {"mhlo.num_partitions": text.Number(len(devices), "i32"), "mhlo.num_replicas": text.Number(1, "i32")}
     module = text.Module({"main": main}, attributes=counts)
-    return text.print_module(module, portable=True, spellings={host_call: lambda op: _callback(op, devices[0])})
+    return text.print_module(
+        module, generic=True, portable=True, spellings={host_call: lambda op: _callback(op, devices[0])}
+    )
 
 
 def _callback(op: Op, device: Device) -> text.Spelling:
