@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from canter import ops
+from canter import dtypes, ops
 from canter.core.array import Array
 from canter.core.dimension import Dimension
 from canter.core.tracing import as_array, bind
@@ -36,7 +36,7 @@ class _Template(string.Formatter):
         if isinstance(value, tuple | list):
             opening, closing = "[]" if isinstance(value, list) else "()"
             return opening + ", ".join(self.format_field(x, format_spec) for x in value) + closing
-        self.arrays.append(x := as_array(value))
+        self.arrays.append(x := as_array(value, dtypes.info(value.python_type).numpy if isinstance(value, Dimension) else None))
         format(np.zeros((1,) * x.ndim, x.dtype)[()], format_spec)  # a bad specification fails now, not in the run
         return f"{{{len(self.arrays) - 1}{':' * bool(format_spec)}{format_spec}}}"
 

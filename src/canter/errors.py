@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Protocol, Self
+from contextvars import ContextVar
+from typing import ClassVar, Protocol, Self
 
 
 class Place(Protocol):
@@ -50,6 +51,14 @@ class OutOfRangeError(CanterError, IndexError, ValueError):
 
 class TracingError(CanterError, TypeError):
     """Python asked for something that is not known while a function is traced."""
+
+    # Where it is set, each of these errors is added to it, so that `jit` learns of those that the function catches.
+    witnessed: ClassVar[ContextVar[list[TracingError] | None]] = ContextVar("witnessed", default=None)
+
+    def __init__(self, message: str, *, hint: str | None = None, location: Place | None = None) -> None:
+        super().__init__(message, hint=hint, location=location)
+        if (witnessed := self.witnessed.get()) is not None:
+            witnessed.append(self)
 
 
 class UndecidedSizeError(TracingError):

@@ -48,14 +48,8 @@ def concrete(value: Value) -> np.ndarray | None:
     return held.values[value] if _compute(held, value) else None
 
 
-def concrete_size(symbol: Symbol) -> int | None:
-    """The value of a size that data defines, if that data is known."""
-    held = _held.get()
-    return held.symbols[symbol] if held and _compute(held, symbol) else None
-
-
-def _compute(held: _Held, goal: Value | Symbol) -> bool:
-    pending = [goal]
+def _compute(held: _Held, goal: Value) -> bool:
+    pending: list[Value | Symbol] = [goal]
     while pending:
         wanted = pending[-1]
         if wanted in held.values or wanted in held.symbols:

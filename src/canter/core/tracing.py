@@ -40,7 +40,7 @@ def as_array(x: Any, dtype: dtypes.DType | None = None) -> Array:
     if isinstance(x, Array):
         return x
     if isinstance(x, Dimension):
-        value = ops.constant(x.size, dtypes.default(int) if dtype is None else dtype)
+        value = x.value(dtypes.default(x.python_type) if dtype is None else dtype)
         return Tracer(value, current_builder(), dtype is None)
     if type(x) not in PYTHON_SCALARS:
         return Array(host_array(x).copy())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import enum
 import operator
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from typing import Any
 from canter import dtypes, ops
 from canter.core.array import Array
 from canter.core.staging import staged
-from canter.core.tracing import PYTHON_SCALARS, as_array, bind
+from canter.core.tracing import as_array, bind
 from canter.errors import DTypeError, InvalidValueError
 from canter.lax.operands import same_dtype, same_shape
 from canter.program import OpKind, Value
@@ -153,7 +154,8 @@ def conj(x: Any) -> Array:
 def convert_element_type(operand: Any, new_dtype: Any) -> Array:
     """The values as another type. Floats become integers by truncating and saturating."""
     dtype = dtypes.canonical(new_dtype)
-    x = as_array(operand, dtype if type(operand) in PYTHON_SCALARS and dtypes.is_a(dtype, dtypes.INEXACT) else None)
+    is_direct = dtypes.is_a(dtype, dtypes.COMPLEX if type(operand) is builtins.complex else dtypes.INEXACT)
+    x = as_array(operand, dtype if is_direct else None)
     return bind(ops.convert, x, dtype=dtype)
 
 

@@ -44,7 +44,8 @@ def same_dtype(*operands: Any) -> list[Array]:
 
 def _loosely(x: Any) -> Array:
     """An array of the operand's kind. A Python number's value is kept out of it, since it may need a wider type."""
-    return as_array(type(x)() if type(x) in PYTHON_SCALARS else x)
+    kind = x.python_type if isinstance(x, Dimension) else type(x)
+    return as_array(kind() if kind in PYTHON_SCALARS else x)
 
 
 def same_shape(arrays: Sequence[Array]) -> Sequence[Array]:
