@@ -20,6 +20,7 @@ _EXPORTS = {
     "core.grad": "grad jvp linear_transpose linearize value_and_grad vjp",
     "core.jacobians": "hessian jacfwd jacobian jacrev",
     "core.vmap": "vmap",
+    "nn": "dequantize quantize quantize_weights",
     "core.devices": "default_device device_put devices local_devices",
     "ops.sharding": "Device",
     "sharding": "make_array_from_callback make_array_from_process_local_data make_mesh shard_map",

@@ -14,6 +14,7 @@ import numpy as np
 
 from canter import dtypes
 from canter.core.array import Array
+from canter.core.packing import packed, unpacked
 from canter.errors import ArgumentError, CanterError, DTypeError
 
 CPU = (1, 0)  # DLPack's device type and number
@@ -79,9 +80,8 @@ def _is_dense(data: np.ndarray) -> bool:
 
 def _packed(data: np.ndarray, bits: int) -> np.ndarray:
     """The packed bytes, described with the elements' shape. The view overstates its memory: it is never to be read."""
-    stream = np.unpackbits(np.ravel(data).view(np.uint8)[:, None], axis=1, count=bits, bitorder="little")
     strides = [math.prod(data.shape[axis + 1 :]) for axis in range(data.ndim)]
-    return np.lib.stride_tricks.as_strided(np.packbits(stream, bitorder="little"), data.shape, strides)
+    return np.lib.stride_tricks.as_strided(packed(data, bits), data.shape, strides)
 
 
 def to_capsule(
@@ -144,13 +144,6 @@ def _adopt(capsule: Any, tensor: _Tensor, **fields: Any) -> np.ndarray:
         ctypes.memmove(ctypes.addressof(tensor), before, len(before))
 
 
-def _unpacked(stream: np.ndarray, bits: int) -> np.ndarray:
-    """One byte for each element that the last dimension's bytes hold."""
-    count = stream.shape[-1] * 8 // bits
-    each = np.unpackbits(stream, axis=-1, count=count * bits, bitorder="little")
-    return np.packbits(each.reshape(*stream.shape[:-1], count, bits), axis=-1, bitorder="little")[..., 0]
-
-
 def _adopt_packed(capsule: Any, tensor: _Tensor) -> np.ndarray:
     """The elements of a tensor whose strides count elements narrower than a byte."""
     shape, bits = tensor.shape[: tensor.ndim] if tensor.ndim else [], tensor.bits
@@ -161,7 +154,7 @@ def _adopt_packed(capsule: Any, tensor: _Tensor) -> np.ndarray:
     span = 0 if 0 in shape else 1 + sum((size - 1) * stride for size, stride in zip(shape, strides))
     length = ctypes.pointer(ctypes.c_int64(-(-span * bits // 8)))
     stream = _adopt(capsule, tensor, code=_UNSIGNED, bits=8, ndim=1, shape=length, strides=None)
-    return np.lib.stride_tricks.as_strided(_unpacked(stream, bits), shape, strides)
+    return np.lib.stride_tricks.as_strided(unpacked(stream, bits), shape, strides)
 
 
 def _capsule_of(x: Any) -> Any:
@@ -190,7 +183,8 @@ def read(x: Any, copy: bool | None = None) -> np.ndarray:
     if is_packed and copy is False:
         raise ExchangeError(f"packed {row.name} values cannot be imported without a copy")
     if tensor.lanes != 1:  # PyTorch's float4_e2m1fn_x2: a byte's values are neighbours in the last dimension
-        data = _unpacked(np.atleast_1d(_adopt(capsule, tensor, code=_UNSIGNED, bits=8, lanes=1)), row.bits)
+        data = np.atleast_1d(_adopt(capsule, tensor, code=_UNSIGNED, bits=8, lanes=1))
+        data = unpacked(data.ravel(), row.bits).reshape(*data.shape[:-1], data.shape[-1] * tensor.lanes)
     elif is_packed:
         data = _adopt_packed(capsule, tensor)
     elif row.kind is dtypes.COMPLEX:

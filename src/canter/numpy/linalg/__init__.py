@@ -1,0 +1,18 @@
+"""Linear algebra on batches of matrices. Every factorisation is a StableHLO program, so it exports and batches."""
+
+from canter.numpy.linalg.elimination import cholesky, det, inv, slogdet, solve, tensorinv, tensorsolve
+from canter.numpy.linalg.householder import qr
+from canter.numpy.linalg.measures import cond, lstsq, matrix_norm, matrix_rank, norm, pinv, vector_norm
+from canter.numpy.linalg.products import (
+    cross,
+    diagonal,
+    matmul,
+    matrix_power,
+    matrix_transpose,
+    multi_dot,
+    outer,
+    tensordot,
+    trace,
+    vecdot,
+)
+from canter.numpy.linalg.spectral import eig, eigh, eigvals, eigvalsh, svd, svdvals

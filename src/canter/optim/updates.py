@@ -1,0 +1,172 @@
+"""Transformations that turn gradients into updates, and the optimisers that are chains of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import canter.numpy as cnp
+from canter import dtypes, ops, tree
+from canter.core import Array
+from canter.errors import ArgumentError
+from canter.optim.schedules import Schedule
+
+
+class GradientTransformation(NamedTuple):
+    """`init(params)` gives the state; `update(gradients, state, params)` gives the updates and the next state."""
+
+    init: Callable[[Any], Any]
+    update: Callable[..., tuple[Any, Any]]
+
+
+def _stateless(change: Callable[[Any, Any], Any]) -> GradientTransformation:
+    return GradientTransformation(lambda _: (), lambda updates, state, params=None: (change(updates, params), state))
+
+
+def _wide(x: Any) -> Array:
+    """In at least 32 bits, since running means and small steps vanish in fewer."""
+    x = cnp.asarray(x)
+    return x.astype(ops.working_dtype(x.dtype)) if dtypes.is_a(x.dtype, dtypes.INEXACT) else x.astype(dtypes.float32)
+
+
+def _zeros(params: Any) -> Any:
+    return tree.map(lambda x: cnp.zeros_like(_wide(x)), params)
+
+
+def _square(x: Any) -> Array:
+    return (_wide(x) * cnp.conj(_wide(x))).real
+
+
+def apply_updates(params: Any, updates: Any) -> Any:
+    """The parameters plus their updates, in their own types. Integers stay as they are."""
+
+    def updated(x: Any, step: Any) -> Array:
+        x = cnp.asarray(x)
+        return (x + step).astype(x.dtype) if dtypes.is_a(x.dtype, dtypes.INEXACT) else x
+
+    return tree.map(updated, params, updates)
+
+
+def chain(*steps: GradientTransformation) -> GradientTransformation:
+    """The transformations applied one after another."""
+
+    def update(updates: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
+        states = []
+        for step, own in zip(steps, state, strict=True):
+            updates, own = step.update(updates, own, params)
+            states.append(own)
+        return updates, tuple(states)
+
+    return GradientTransformation(lambda params: tuple(step.init(params) for step in steps), update)
+
+
+def global_norm(updates: Any) -> Array:
+    """The 2-norm of all the leaves together."""
+    return cnp.sqrt(sum(_square(x).sum() for x in tree.leaves(updates)))
+
+
+def clip(max_delta: float) -> GradientTransformation:
+    """Clips each element to the range from `-max_delta` to `max_delta`."""
+    return _stateless(lambda updates, _: tree.map(lambda x: cnp.clip(x, -max_delta, max_delta), updates))
+
+
+def clip_by_global_norm(max_norm: float) -> GradientTransformation:
+    """Scales all the leaves down together, so that their `global_norm` is at most `max_norm`."""
+
+    def clipped(updates: Any, _: Any) -> Any:
+        norm = global_norm(updates)
+        factor = cnp.where(norm > max_norm, max_norm / norm, 1)
+        return tree.map(lambda x: x * factor, updates)
+
+    return _stateless(clipped)
+
+
+def add_decayed_weights(weight_decay: float = 0.0, mask: Any = None) -> GradientTransformation:
+    """Adds `weight_decay` times the parameters. `mask`, a tree of bools or a function that makes one, says where."""
+
+    def decayed(updates: Any, params: Any) -> Any:
+        if params is None:
+            raise ArgumentError("weight decay needs the parameters", hint="Call update(gradients, state, params).")
+        where = tree.broadcast(mask(params) if _is_function(mask) else True if mask is None else mask, params)
+        return tree.map(lambda x, p, decays: x + weight_decay * _wide(p) if decays else x, updates, params, where)
+
+    return _stateless(decayed)
+
+
+def _is_function(mask: Any) -> bool:
+    return callable(mask) and tree.structure(mask).is_leaf()  # a module of bools is callable too
+
+
+def trace(decay: float, nesterov: bool = False) -> GradientTransformation:
+    """Momentum: a sum of the past updates that fades by `decay` at each step."""
+
+    def update(updates: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
+        state = tree.map(lambda x, total: x + decay * total, updates, state)
+        return tree.map(lambda x, total: x + decay * total, updates, state) if nesterov else state, state
+
+    return GradientTransformation(_zeros, update)
+
+
+class AdamState(NamedTuple):
+    """The number of steps taken, and running means of the gradients and of their squares."""
+
+    step: Array
+    mu: Any
+    nu: Any
+
+
+def scale_by_adam(b1: float = 0.9, b2: float = 0.999, eps: float = 1e-8) -> GradientTransformation:
+    """The running mean of the updates over their running root mean square (Kingma and Ba, 2015)."""
+
+    def init(params: Any) -> AdamState:
+        return AdamState(cnp.zeros((), dtypes.int32), _zeros(params), tree.map(cnp.real, _zeros(params)))
+
+    def update(updates: Any, state: AdamState, params: Any = None) -> tuple[Any, AdamState]:
+        step = state.step + 1
+        mu = tree.map(lambda x, mean: b1 * mean + (1 - b1) * _wide(x), updates, state.mu)
+        nu = tree.map(lambda x, mean: b2 * mean + (1 - b2) * _square(x), updates, state.nu)
+        first, second = (1 / (1 - b ** step.astype(dtypes.float64)) for b in (b1, b2))
+
+        def direction(mean: Array, square: Array) -> Array:
+            return mean * first.astype(square.dtype) / (cnp.sqrt(square * second.astype(square.dtype)) + eps)
+
+        return tree.map(direction, mu, nu), AdamState(step, mu, nu)
+
+    return GradientTransformation(init, update)
+
+
+def scale_by_learning_rate(learning_rate: float | Schedule) -> GradientTransformation:
+    """Multiplies by minus the learning rate, which is a number or a schedule."""
+
+    def update(updates: Any, step: Array, params: Any = None) -> tuple[Any, Array]:
+        rate = learning_rate(step) if callable(learning_rate) else learning_rate
+        return tree.map(lambda x: cnp.multiply(x, -rate), updates), step + 1
+
+    return GradientTransformation(lambda _: cnp.zeros((), dtypes.int32), update)
+
+
+def sgd(
+    learning_rate: float | Schedule, momentum: float | None = None, nesterov: bool = False
+) -> GradientTransformation:
+    """Gradient descent, with or without momentum."""
+    return chain(*[trace(momentum, nesterov)] if momentum else [], scale_by_learning_rate(learning_rate))
+
+
+def adam(
+    learning_rate: float | Schedule, b1: float = 0.9, b2: float = 0.999, eps: float = 1e-8
+) -> GradientTransformation:
+    """Adam."""
+    return chain(scale_by_adam(b1, b2, eps), scale_by_learning_rate(learning_rate))
+
+
+def adamw(
+    learning_rate: float | Schedule,
+    b1: float = 0.9,
+    b2: float = 0.999,
+    eps: float = 1e-8,
+    weight_decay: float = 1e-4,
+    mask: Any = None,
+) -> GradientTransformation:
+    """Adam, with a weight decay that does not pass through the running means. `mask` says which weights decay."""
+    decay = add_decayed_weights(weight_decay, mask)
+    return chain(scale_by_adam(b1, b2, eps), decay, scale_by_learning_rate(learning_rate))

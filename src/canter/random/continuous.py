@@ -1,0 +1,145 @@
+"""Continuous distributions that are functions of uniform numbers."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+import canter.numpy as cnp
+from canter import dtypes, lax
+from canter.core import Array
+from canter.dtypes import DType
+from canter.errors import DTypeError, InvalidValueError
+from canter.random.keys import bits, result_dtype, result_shape, split
+
+
+def prepared(shape: Any, dtype: Any, *parameters: Any) -> tuple[Any, ...]:
+    """The shape and float type to sample, then the parameters as arrays of that type."""
+    dtype = result_dtype(dtype)
+    arrays = [cnp.asarray(x, dtype) for x in parameters]
+    return result_shape(shape, *arrays), dtype, *arrays
+
+
+def uniform(key: Any, shape: Any = (), dtype: Any = None, minval: Any = 0.0, maxval: Any = 1.0) -> Array:
+    """Uniform numbers from `minval` up to, but not including, `maxval`."""
+    shape, dtype, low, high = prepared(shape, dtype, minval, maxval)
+    width, fraction = dtypes.info(dtype).bits, ml_dtypes.finfo(dtype).nmant
+    if width < 8 or not fraction:
+        raise DTypeError(f"uniform numbers cannot be sampled as {dtypes.name(dtype)}")
+    drawn, unsigned = 8 if fraction < 8 else width, np.dtype(f"uint{width}")
+    # Random digits under the exponent of 1 give a number from 1 up to 2.
+    digits = bits(key, shape, f"uint{drawn}").astype(unsigned) >> drawn - fraction
+    unit = lax.bitcast_convert_type(digits | np.ones((), dtype).view(unsigned), dtype) - 1
+    return cnp.maximum(low, unit * (high - low) + low)
+
+
+def positive_uniform(key: Any, shape: Any, dtype: DType) -> Array:
+    """Uniform numbers between 0 and 1 whose logarithm is finite."""
+    return uniform(key, shape, dtype, ml_dtypes.finfo(dtype).tiny)
+
+
+def _symmetric_uniform(key: Any, shape: Any, dtype: DType) -> Array:
+    return uniform(key, shape, dtype, float(ml_dtypes.finfo(dtype).epsneg) - 1)
+
+
+def normal(key: Any, shape: Any = (), dtype: Any = None) -> Array:
+    """Standard normal numbers, real or complex."""
+    dtype = result_dtype(dtype, dtypes.INEXACT)
+    if dtypes.is_a(dtype, dtypes.COMPLEX):
+        return lax.complex(*[normal(each, shape, dtypes.real_part(dtype)) for each in split(key)]) / math.sqrt(2)
+    return math.sqrt(2) * lax.erf_inv(_symmetric_uniform(key, shape, dtype))
+
+
+def truncated_normal(key: Any, lower: Any, upper: Any, shape: Any = None, dtype: Any = None) -> Array:
+    """Standard normal numbers that lie strictly between the bounds."""
+    shape, dtype, lower, upper = prepared(shape, dtype, lower, upper)
+    u = uniform(key, shape, dtype, lax.erf(lower / math.sqrt(2)), lax.erf(upper / math.sqrt(2)))
+    lower, upper = lax.stop_gradient(lower), lax.stop_gradient(upper)
+    return cnp.clip(math.sqrt(2) * lax.erf_inv(u), cnp.nextafter(lower, np.inf), cnp.nextafter(upper, -np.inf))
+
+
+def multivariate_normal(
+    key: Any, mean: Any, cov: Any, shape: Any = None, dtype: Any = None, method: str = "cholesky"
+) -> Array:
+    """Normal vectors, in a batch of this shape. The methods `svd` and `eigh` allow a singular covariance."""
+    dtype = result_dtype(cnp.result_type(cnp.asarray(mean), cnp.asarray(cov), 0.0) if dtype is None else dtype)
+    mean, cov = cnp.asarray(mean, dtype), cnp.asarray(cov, dtype)
+    if method == "cholesky":
+        factor = cnp.linalg.cholesky(cov)
+    elif method in ("svd", "eigh"):
+        vectors, values = cnp.linalg.svd(cov)[:2] if method == "svd" else cnp.linalg.eigh(cov)[::-1]
+        factor = vectors * cnp.sqrt(cnp.maximum(values, 0))[..., None, :]
+    else:
+        raise InvalidValueError(f"method must be 'cholesky', 'svd' or 'eigh', not {method!r}")
+    shape = result_shape(shape, mean[..., 0], cov[..., 0, 0])
+    return mean + (factor @ normal(key, (*shape, mean.shape[-1]), dtype)[..., None])[..., 0]
+
+
+def orthogonal(key: Any, n: int, shape: Any = (), dtype: Any = None, m: int | None = None) -> Array:
+    """Uniformly distributed `n` by `m` matrices whose rows or columns, whichever are fewer, are orthonormal."""
+    m = n if m is None else m
+    q, r = cnp.linalg.qr(normal(key, (*result_shape(shape), max(n, m), min(n, m)), dtype))
+    q = q * cnp.sign(cnp.linalg.diagonal(r))[..., None, :]
+    return q.mT if n < m else q
+
+
+def exponential(key: Any, shape: Any = (), dtype: Any = None) -> Array:
+    """Exponential numbers with mean 1."""
+    return -cnp.log1p(-uniform(key, shape, dtype))
+
+
+def gumbel(key: Any, shape: Any = (), dtype: Any = None) -> Array:
+    """Standard Gumbel numbers."""
+    return -cnp.log(-cnp.log(positive_uniform(key, shape, result_dtype(dtype))))
+
+
+def laplace(key: Any, shape: Any = (), dtype: Any = None) -> Array:
+    """Standard Laplace numbers."""
+    u = _symmetric_uniform(key, shape, result_dtype(dtype))
+    return cnp.sign(u) * cnp.log1p(-abs(u))
+
+
+def logistic(key: Any, shape: Any = (), dtype: Any = None) -> Array:
+    """Standard logistic numbers."""
+    u = positive_uniform(key, shape, result_dtype(dtype))
+    return cnp.log(u) - cnp.log1p(-u)
+
+
+def cauchy(key: Any, shape: Any = (), dtype: Any = None) -> Array:
+    """Standard Cauchy numbers."""
+    return cnp.tan(math.pi * (uniform(key, shape, dtype, ml_dtypes.finfo(result_dtype(dtype)).eps) - 0.5))
+
+
+def lognormal(key: Any, sigma: Any = 1.0, shape: Any = None, dtype: Any = None) -> Array:
+    """Numbers whose logarithm is normal with deviation `sigma`."""
+    shape, dtype, sigma = prepared(shape, dtype, sigma)
+    return cnp.exp(normal(key, shape, dtype) * sigma)
+
+
+def pareto(key: Any, b: Any, shape: Any = None, dtype: Any = None) -> Array:
+    """Pareto numbers from 1 up, with tail index `b`."""
+    shape, dtype, b = prepared(shape, dtype, b)
+    return cnp.exp(exponential(key, shape, dtype) / b)
+
+
+def rayleigh(key: Any, scale: Any, shape: Any = None, dtype: Any = None) -> Array:
+    """Rayleigh numbers."""
+    shape, dtype, scale = prepared(shape, dtype, scale)
+    return scale * cnp.sqrt(-2 * cnp.log(positive_uniform(key, shape, dtype)))
+
+
+def weibull_min(key: Any, scale: Any, concentration: Any, shape: Any = (), dtype: Any = None) -> Array:
+    """Weibull numbers."""
+    shape, dtype, scale, concentration = prepared(shape, dtype, scale, concentration)
+    return scale * exponential(key, shape, dtype) ** (1 / concentration)
+
+
+def triangular(key: Any, left: Any, mode: Any, right: Any, shape: Any = None, dtype: Any = None) -> Array:
+    """Numbers whose density is a triangle from `left` to `right`, with its peak at `mode`."""
+    shape, dtype, left, mode, right = prepared(shape, dtype, left, mode, right)
+    u, span = uniform(key, shape, dtype), right - left
+    rising, falling = cnp.sqrt(u * span * (mode - left)), cnp.sqrt((1 - u) * span * (right - mode))
+    return cnp.where(u * span < mode - left, left + rising, right - falling)

@@ -1,0 +1,123 @@
+"""Keys and random bits: Threefry-2x32 of each element's row-major index, as in JAX."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+import canter.numpy as cnp
+from canter import dtypes, ops
+from canter.core import Array, as_shape, is_tracing, staged
+from canter.dtypes import DType, uint32, uint64
+from canter.errors import ArgumentError, DTypeError, InvalidValueError, ShapeError
+from canter.program import Shape, Value, caller, sizes
+
+
+def checked(key: Any) -> Array:
+    key = cnp.asarray(key)
+    if key.dtype != uint32 or key.sizes != (2,):
+        is_batch = key.dtype == uint32 and key.sizes[-1:] == (2,)
+        hint = "Use vmap over an array of keys." if is_batch else "Make one with random.key(seed)."
+        raise ArgumentError(f"expected one random key, not {key.type}", location=caller(), hint=hint)
+    return key
+
+
+def result_dtype(dtype: Any, kinds: dtypes.Kind = dtypes.FLOAT) -> DType:
+    """The type to sample, which must be of these kinds. `None` is the default float or integer."""
+    dtype = dtypes.canonical((float if dtypes.FLOAT in kinds else int) if dtype is None else dtype)
+    if not dtypes.is_a(dtype, kinds):
+        raise DTypeError(f"this distribution cannot be sampled as {dtypes.name(dtype)}", location=caller())
+    return dtype
+
+
+def result_shape(shape: Any, *parameters: Array) -> Shape:
+    """The shape to sample, to which the parameters must broadcast. `None` is their common shape."""
+    common = as_shape(cnp.broadcast_shapes(*[x.shape for x in parameters]))
+    wanted = common if shape is None else as_shape(shape)
+    pairs = zip(reversed(common), reversed(wanted))
+    if len(common) > len(wanted) or any(size != 1 and sizes.differ(size, other) for size, other in pairs):
+        raise ShapeError(f"parameters of shape {common} do not broadcast to the shape {wanted}", location=caller())
+    if any(sizes.at_most(size, -1) for size in wanted):
+        raise ShapeError(f"the shape {wanted} has a negative size", location=caller())
+    return wanted
+
+
+def _words(key: Value) -> list[Value]:
+    return [ops.reshape(ops.slice_axis(key, 0, i, i + 1), shape=()) for i in range(2)]
+
+
+def _hashed_indices(key: Any, shape: Any) -> tuple[Array, Array]:
+    key, shape = checked(key), result_shape(shape)
+    if not is_tracing():  # the rounds need only operators, so NumPy runs them with no program built
+        index = np.arange(math.prod(shape), dtype=uint64)
+        words = ops.threefry2x32(*np.asarray(key)[:, None], (index >> 32).astype(uint32), index.astype(uint32))  # type: ignore[call-arg]
+        return tuple(Array(np.reshape(word, shape)) for word in words)  # type: ignore[return-value, call-overload]
+
+    def hashed(key: Value) -> tuple[Value, Value]:
+        count = sizes.product(shape)
+        fits = sizes.at_most(count, 2**32)
+        index = ops.reshape(ops.iota(shape=(count,), dtype=uint32 if fits else uint64, iota_dimension=0), shape=shape)
+        high = ops.full(shape, 0, uint32) if fits else ops.cast(index >> 32, uint32)
+        key0, key1 = _words(key)
+        return ops.threefry2x32(key0, key1, high, ops.cast(index, uint32))
+
+    return staged(hashed, key)
+
+
+def _integer_scalar(x: Any, what: str) -> Array:
+    if type(x) is int:
+        if not -(2**63) <= x < 2**64:
+            raise InvalidValueError(f"{what} {x} does not fit 64 bits", location=caller())
+        fits_default = -(2**31) <= x < 2**31 and dtypes.current_default_bits() == 32
+        return Array(np.array(x, np.int32) if fits_default else np.array(x % 2**64, uint64))
+    x = cnp.asarray(x)
+    if x.ndim or not dtypes.is_a(x.dtype, dtypes.INTEGER):
+        raise ArgumentError(f"{what} must be an integer scalar, not {x.type}", location=caller())
+    return x
+
+
+def key(seed: Any) -> Array:
+    """The key for an integer seed, which may be traced."""
+    seed = _integer_scalar(seed, "the seed")
+    high = seed >> 32 if seed.dtype.itemsize == 8 else cnp.zeros_like(seed)
+    return cnp.stack([high.astype(uint32), seed.astype(uint32)])
+
+
+PRNGKey = key
+
+
+def key_data(keys: Any) -> Array:
+    """The words of a key or an array of keys. Keys are plain arrays, so these are the keys themselves."""
+    keys = cnp.asarray(keys)
+    if keys.dtype != uint32 or keys.sizes[-1:] != (2,):
+        raise ArgumentError(f"expected random keys, as uint32[..., 2], not {keys.type}", location=caller())
+    return keys
+
+
+wrap_key_data = clone = key_data
+
+
+def split(key: Any, num: Any = 2) -> Array:
+    """Independent new keys: `num` of them, or an array of them if `num` is a shape."""
+    return cnp.stack(_hashed_indices(key, num), axis=-1)
+
+
+def fold_in(key: Any, data: Any) -> Array:
+    """A new key that depends on the key and on a 32-bit integer."""
+
+    def hashed(key: Value, data: Value) -> tuple[Value, Value]:
+        key0, key1 = _words(key)
+        return ops.threefry2x32(key0, key1, ops.constant(0, uint32), data)
+
+    return cnp.stack(staged(hashed, checked(key), _integer_scalar(data, "the data").astype(uint32)))
+
+
+def bits(key: Any, shape: Any = (), dtype: Any = None) -> Array:
+    """Uniform random bits, as unsigned integers."""
+    dtype = result_dtype(f"uint{dtypes.current_default_bits()}" if dtype is None else dtype, dtypes.UNSIGNED)
+    first, second = _hashed_indices(key, shape)
+    if dtype == uint64:
+        return first.astype(uint64) << 32 | second.astype(uint64)
+    return (first ^ second).astype(dtype)

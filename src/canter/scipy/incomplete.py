@@ -1,0 +1,123 @@
+"""The incomplete gamma and beta functions, from series and continued fractions summed in float64.
+
+Each is evaluated from its tail, to a depth chosen beforehand. A test of convergence would stop too soon for the
+derivative at whole parameters, where a fraction ends early but its neighbours do not.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import canter.numpy as cnp
+from canter import lax
+from canter.core import Array, custom_jvp
+from canter.core.grad import jvp
+from canter.dtypes import float64, int32
+from canter.numpy.conversion import promote
+
+_DEEPEST = 200_000  # enough for parameters up to about 5e8
+
+
+def in_float64(function: Callable[..., Array], *arguments: Any) -> Array:
+    """An elementwise function computed in float64, and rounded to its arguments' type."""
+    arrays = cnp.broadcast_arrays(*promote(*arguments, inexact=True))
+    return function(*[x.astype(float64) for x in arrays]).astype(arrays[0].dtype)
+
+
+def _from_tail(step: Callable[[Array, Array], Array], parameter: Array) -> Array:
+    """`step(1, step(2, ... 0))`. All these expansions need a depth that grows as the root of their parameter."""
+    largest = cnp.max(cnp.where(cnp.isfinite(parameter), lax.stop_gradient(parameter), 0), initial=0)
+    depth = cnp.minimum(100 + 9 * cnp.sqrt(largest), _DEEPEST).astype(int32)
+    return lax.fori_loop(0, depth, lambda i, tail: step((depth - i).astype(float64), tail), cnp.zeros_like(parameter))
+
+
+def _partial(function: Callable[[Array], Array], x: Array) -> Array:
+    """An elementwise derivative, found in forward mode so that the loops inside need not be reversed."""
+    return jvp(function, (x,), (cnp.ones_like(x),))[1]
+
+
+def _gamma_tail(a: Array, x: Array) -> tuple[Array, Array]:
+    """Whether the lower tail is the one summed, and that tail divided by `x ** a * exp(-x) / gamma(a)`."""
+    is_lower = x < a + 1
+
+    def step(n: Array, tail: Array) -> Array:
+        return cnp.where(is_lower, x * (1 + tail), n * (n - a)) / cnp.where(is_lower, a + n, x + 2 * n + 1 - a - tail)
+
+    tail = _from_tail(step, a)
+    return is_lower, cnp.where(is_lower, 1 + tail, 1) / cnp.where(is_lower, a, x + 1 - a - tail)
+
+
+def _regularized_gamma(upper: bool, a: Array, x: Array) -> Array:
+    is_inside = (x > 0) & (x < cnp.inf) & (a > 0) & (a < cnp.inf)
+    safe_a, safe_x = cnp.where(is_inside, a, 1), cnp.where(is_inside, x, 1)
+    is_lower, ratio = _gamma_tail(safe_a, safe_x)
+    tail = cnp.where(is_inside, ratio * cnp.exp(safe_a * cnp.log(safe_x) - safe_x - lax.lgamma(safe_a)), 0)
+    value = cnp.where(cnp.where(is_inside, is_lower, x < a) != upper, tail, 1 - tail)
+    return cnp.where(is_inside | ((x >= 0) & (a >= 0) & (x != a)), value, cnp.nan)
+
+
+_gamma = custom_jvp(_regularized_gamma, nondiff_argnums=(0,))
+
+
+@_gamma.defjvp
+def _(upper: bool, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    (a, x), (da, dx) = primals, tangents
+    density = cnp.exp(cnp.where(a == 1, 0, (a - 1) * cnp.log(x)) - x - lax.lgamma(a))
+    by_x = cnp.where(cnp.isfinite(density), -density if upper else density, 0)
+    return _gamma(upper, a, x), _partial(lambda a: _regularized_gamma(upper, a, x), a) * da + by_x * dx
+
+
+def gammainc(a: Any, x: Any) -> Array:
+    """The regularised lower incomplete gamma function."""
+    return in_float64(lambda a, x: _gamma(False, a, x), a, x)
+
+
+def gammaincc(a: Any, x: Any) -> Array:
+    """The regularised upper incomplete gamma function."""
+    return in_float64(lambda a, x: _gamma(True, a, x), a, x)
+
+
+def gamma_quantile_slope(a: Array, log_x: Array) -> Array:
+    """The derivative of `log(x)` by `a` along which `gammainc(a, x)` is constant. It holds where `x` underflows."""
+    x = cnp.exp(log_x)
+    is_lower, ratio = _gamma_tail(a, x)
+    slope = _partial(lambda a: _gamma_tail(a, x)[1], a) + ratio * (log_x - lax.digamma(a))
+    return cnp.where(is_lower, -slope, slope)
+
+
+def log_beta(a: Array, b: Array) -> Array:
+    return lax.lgamma(a) + lax.lgamma(b) - lax.lgamma(a + b)
+
+
+def _regularized_beta(a: Array, b: Array, x: Array) -> Array:
+    is_valid, is_inside = (a > 0) & (b > 0) & (x >= 0) & (x <= 1), (x > 0) & (x < 1)
+    edge, x = x, cnp.where(is_inside, x, 0.5)
+    scale = cnp.exp(a * cnp.log(x) + b * cnp.log1p(-x) - log_beta(a, b))
+    mirrored = x > (a + 1) / (a + b + 2)  # the fraction converges quickly only below the mean
+    a, b, x = cnp.where(mirrored, b, a), cnp.where(mirrored, a, b), cnp.where(mirrored, 1 - x, x)
+
+    def step(n: Array, tail: Array) -> Array:
+        even = n * (b - n) * x / ((a + 2 * n - 1) * (a + 2 * n))
+        odd = -(a + n - 1) * (a + b + n - 1) * x / ((a + 2 * n - 2) * (a + 2 * n - 1))
+        return odd / (1 + even / (1 + tail))
+
+    value = scale / (a * (1 + _from_tail(step, cnp.maximum(a, b))))
+    return cnp.where(is_valid, cnp.where(is_inside, cnp.where(mirrored, 1 - value, value), edge), cnp.nan)
+
+
+_beta = custom_jvp(_regularized_beta)
+
+
+@_beta.defjvp
+def _(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    (a, b, x), (da, db, dx) = primals, tangents
+    by_a, by_b = _partial(lambda a: _regularized_beta(a, b, x), a), _partial(lambda b: _regularized_beta(a, b, x), b)
+    logs = cnp.where(a == 1, 0, (a - 1) * cnp.log(x)) + cnp.where(b == 1, 0, (b - 1) * cnp.log1p(-x))
+    density = cnp.exp(logs - log_beta(a, b))
+    return _beta(a, b, x), by_a * da + by_b * db + cnp.where(cnp.isfinite(density), density, 0) * dx
+
+
+def betainc(a: Any, b: Any, x: Any) -> Array:
+    """The regularised incomplete beta function."""
+    return in_float64(_beta, a, b, x)

@@ -1,0 +1,205 @@
+"""Linear algebra with SciPy's signatures. Its options `overwrite_*` and `check_finite` are accepted and ignored."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import canter.numpy as cnp
+from canter import dtypes, lax
+from canter.core import Array
+from canter.errors import InvalidValueError, ShapeError
+from canter.numpy.linalg import elimination
+from canter.numpy.linalg.matrices import adjoint, identity_like, matrices, on_columns, shorter_side, triangular_solve
+
+_TRANSPOSES = {0: "NO_TRANSPOSE", "N": "NO_TRANSPOSE", 1: "TRANSPOSE", "T": "TRANSPOSE", 2: "ADJOINT", "C": "ADJOINT"}
+
+
+def _ignoring_hints(function: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def without_hints(*args: Any, **kwargs: Any) -> Any:
+        hints = ("overwrite_a", "overwrite_b", "check_finite", "lapack_driver")
+        return function(*args, **{name: value for name, value in kwargs.items() if name not in hints})
+
+    return without_hints
+
+
+det, inv = _ignoring_hints(cnp.linalg.det), _ignoring_hints(cnp.linalg.inv)
+svd, svdvals, pinv = map(_ignoring_hints, (cnp.linalg.svd, cnp.linalg.svdvals, cnp.linalg.pinv))
+norm = _ignoring_hints(cnp.linalg.norm)
+
+
+def _chosen(choice: Any, choices: dict[Any, Any], name: str) -> Any:
+    if choice not in choices:
+        raise InvalidValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {choice!r}")
+    return choices[choice]
+
+
+def _solved(solver: Callable[[Array], Array], a: Array, b: Array) -> Array:
+    return on_columns(solver, a, b, b.ndim == 1 or (b.ndim == a.ndim - 1 and b.sizes == a.sizes[:-1]))
+
+
+@_ignoring_hints
+def solve_triangular(a: Any, b: Any, trans: int | str = 0, lower: bool = False, unit_diagonal: bool = False) -> Array:
+    """The `x` with `a @ x == b`, reading one triangle of `a`. With `trans` 1 or 2, `a` is its transpose or adjoint."""
+    a, b = matrices(a, b, square=True)
+    transpose = _chosen(trans, _TRANSPOSES, "trans")
+    return _solved(lambda b: triangular_solve(a, b, lower=lower, unit=unit_diagonal, transpose=transpose), a, b)
+
+
+@_ignoring_hints
+def cholesky(a: Any, lower: bool = False) -> Array:
+    """The upper, or lower, Cholesky factor, read from that triangle of `a`."""
+    return cnp.linalg.cholesky(a, upper=not lower, symmetrize_input=False)
+
+
+@_ignoring_hints
+def cho_factor(a: Any, lower: bool = False) -> tuple[Array, bool]:
+    """The Cholesky factor in the form that `cho_solve` takes."""
+    return cholesky(a, lower), lower
+
+
+@_ignoring_hints
+def cho_solve(c_and_lower: tuple[Any, bool], b: Any) -> Array:
+    """The `x` with `a @ x == b`, given `cho_factor(a)`."""
+    c, lower = c_and_lower
+    return solve_triangular(c, solve_triangular(c, b, 0 if lower else 2, lower), 2 if lower else 0, lower)
+
+
+@_ignoring_hints
+def lu_factor(a: Any) -> tuple[Array, Array]:
+    """L and U in one matrix, and the row that was exchanged with each."""
+    return elimination.lu(*matrices(a))[:2]
+
+
+@_ignoring_hints
+def lu(a: Any, permute_l: bool = False) -> tuple[Array, ...]:
+    """`(p, l, u)` whose product is `a`; or with `permute_l`, `(p @ l, u)`."""
+    (a,) = matrices(a)
+    (factors, _, order), m, k = elimination.lu(a), a.shape[-2], shorter_side(a)
+    p = (order[..., None, :] == cnp.arange(m)[:, None]).astype(a.dtype)
+    lower, upper = cnp.tril(factors[..., :k], -1) + identity_like(a, m, k), cnp.triu(factors[..., :k, :])
+    return (p @ lower, upper) if permute_l else (p.real, lower, upper)
+
+
+@_ignoring_hints
+def lu_solve(lu_and_piv: tuple[Any, Any], b: Any, trans: int = 0) -> Array:
+    """The `x` with `a @ x == b`, given `lu_factor(a)`. With `trans` 1 or 2, `a` is its transpose or adjoint."""
+    (factors, b), pivots = matrices(lu_and_piv[0], b, square=True), cnp.asarray(lu_and_piv[1], dtypes.int32)
+
+    def exchange(k: Array, order: Array) -> Array:
+        return elimination.swapped(order, k, pivots[..., k, None, None])[0]
+
+    n, transpose = factors.shape[-1], _chosen(trans, _TRANSPOSES, "trans")
+    order = lax.fori_loop(0, n, exchange, cnp.broadcast_to(cnp.arange(n), pivots.shape)[..., None])[..., 0]
+
+    def solver(b: Array) -> Array:
+        if transpose == "NO_TRANSPOSE":
+            return elimination.lu_solve(factors, order, b)
+        halfway = triangular_solve(factors, b, lower=False, transpose=transpose)
+        x = triangular_solve(factors, halfway, lower=True, unit=True, transpose=transpose)
+        return elimination.rows_in_order(x, cnp.argsort(order, axis=-1))
+
+    return _solved(solver, factors, b)
+
+
+@_ignoring_hints
+def solve(a: Any, b: Any, lower: bool = False, *, assume_a: str = "gen") -> Array:
+    """The `x` with `a @ x == b`. Where `assume_a` is `sym`, `her` or `pos`, one triangle of `a` is read."""
+    a, b = matrices(a, b, square=True)
+    mirror = _chosen(assume_a, {"gen": None, "sym": cnp.matrix_transpose, "her": adjoint, "pos": None}, "assume_a")
+    if assume_a == "pos":
+        return cho_solve(cho_factor(a, lower), b)
+    if mirror:
+        a = cnp.where(cnp.tri(a.shape[-1], dtype=bool) == bool(lower), a, mirror(a))
+    return _solved(lambda b: cnp.linalg.solve(a, b), a, b)
+
+
+@_ignoring_hints
+def qr(a: Any, *, mode: str = "full") -> tuple[Array, ...]:
+    """`(q, r)`, with `q` square unless `mode` is `economic`. The mode `r` returns `(r,)`."""
+    q, r = cnp.linalg.qr(a, _chosen(mode, {"full": "complete", "r": "complete", "economic": "reduced"}, "mode"))
+    return (r,) if mode == "r" else (q, r)
+
+
+@_ignoring_hints
+def eigh(a: Any, b: Any = None, lower: bool = True, eigvals_only: bool = False) -> Any:
+    """The eigenvalues and eigenvectors of a Hermitian `a`, or with a positive definite `b`, of `a v = w b v`."""
+    if b is None:
+        w, v = cnp.linalg.eigh(a, "L" if lower else "U")
+    else:
+        a, b = matrices(a, b, square=True)
+        a = cnp.where(cnp.tri(a.shape[-1], dtype=bool) == bool(lower), a, adjoint(a))
+        factor = cholesky(b if lower else adjoint(b), lower=True)
+        w, v = cnp.linalg.eigh(triangular_solve(factor, adjoint(triangular_solve(factor, a, lower=True)), lower=True))
+        v = triangular_solve(factor, v, lower=True, transpose="ADJOINT")
+    return w if eigvals_only else (w, v)
+
+
+def polar(a: Any, side: str = "right") -> tuple[Array, Array]:
+    """A unitary `u` and a positive semidefinite `p` with `a == u @ p`, or on the `left` side `a == p @ u`."""
+    u, s, vh = cnp.linalg.svd(a, full_matrices=False)
+    basis = _chosen(side, {"right": adjoint(vh), "left": u}, "side")
+    return u @ vh, (basis * s[..., None, :]) @ adjoint(basis)
+
+
+_PADE = [math.comb(13, k) / math.perm(26, k) for k in range(14)]
+_PADE_REACH = 5.37  # the 1-norm up to which degree 13 is exact in float64 (Higham, 2005)
+
+
+def expm(A: Any, *, max_squarings: int = 24) -> Array:
+    """The matrix exponential, by scaling and squaring. It is NaN where that needs more than `max_squarings`."""
+    (a,) = matrices(A, square=True)
+    size = cnp.linalg.matrix_norm(lax.stop_gradient(a), ord=1, keepdims=True)
+    squarings = cnp.maximum(cnp.ceil(cnp.log2(size / _PADE_REACH)), 0)
+    a = a / 2**squarings
+    square = a @ a
+    powers = [identity_like(a, a.shape[-1]), square, square @ square]
+    powers.append(powers[2] @ square)
+
+    def in_squares(c: list[float]) -> Array:
+        low, high = (sum(x * y for x, y in zip(*terms)) for terms in ((c[:4], powers), (c[4:], powers[1:])))
+        return low + powers[3] @ high
+
+    even, odd = in_squares(_PADE[::2]), a @ in_squares(_PADE[1::2])
+
+    def square_some(i: Array, x: Array) -> Array:
+        def squared(x: Array) -> Array:
+            pending = cnp.where(i < squarings, x, 0)  # a finished matrix's square might overflow
+            return cnp.where(i < squarings, pending @ pending, x)
+
+        return lax.cond(cnp.any(i < squarings), squared, lambda x: x, x)
+
+    result = lax.fori_loop(0, max_squarings, square_some, cnp.linalg.solve(even - odd, even + odd))
+    return cnp.where(squarings > max_squarings, cnp.nan, result)
+
+
+def block_diag(*arrs: Any) -> Array:
+    """A matrix with these along its diagonal, and zeros elsewhere."""
+    blocks = [cnp.atleast_2d(cnp.asarray(x)) for x in arrs or [cnp.zeros(0)]]
+    if any(x.ndim > 2 for x in blocks):
+        raise ShapeError("the blocks must have at most two dimensions")
+    widths = [x.shape[1] for x in blocks]
+    return cnp.concatenate(
+        [cnp.pad(x, [(0, 0), (sum(widths[:i]), sum(widths[i + 1 :]))]) for i, x in enumerate(blocks)]
+    )
+
+
+def toeplitz(c: Any, r: Any = None) -> Array:
+    """The matrix with constant diagonals whose first column is `c`, and first row `r` or else `conj(c)`."""
+    c, r = cnp.atleast_1d(c), cnp.atleast_1d(cnp.conj(c) if r is None else r)
+    diagonals = cnp.concatenate([c[..., ::-1], r[..., 1:]], -1)
+    return diagonals[..., cnp.arange(r.shape[-1]) - cnp.arange(c.shape[-1])[:, None] + (c.shape[-1] - 1)]
+
+
+def circulant(c: Any) -> Array:
+    """The matrix whose columns are `c` rotated by 0, 1, 2 and so on."""
+    index = cnp.arange(cnp.shape(c)[-1])
+    return cnp.asarray(c)[..., (index[:, None] - index) % index.shape[0]]
+
+
+def hilbert(n: int) -> Array:
+    """The matrix of `1 / (i + j + 1)`."""
+    return 1 / (cnp.arange(n)[:, None] + cnp.arange(n) + 1)

@@ -1,0 +1,3 @@
+"""Solvers that need only a matrix's products with vectors."""
+
+from canter.scipy.sparse import linalg
