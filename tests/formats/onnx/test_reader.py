@@ -151,7 +151,8 @@ def test_damaged_model_names_the_cause(tmp_path, content, message):
 def test_corrupt_bytes_load_or_raise_a_canter_error(tmp_path):
     text = """(float[n, 2, 6] x, bool c) => (y, z) <int64[2] s = {0, -1}, float[2, 2, 1] w = {1, 2, 3, 4}> {
         a = Conv<strides = [2], pads = [1, 0]>(x, w) b = Reshape(a, s) y = Elu<alpha = 2.0>(b)
-        z = If(c) <then_branch = t () => (p) { p = Softmax<axis = 1>(b) }, else_branch = e () => (q) { q = Neg(b) } > }"""
+        z = If(c) <then_branch = t () => (p) { p = Softmax<axis = 1>(b) },
+            else_branch = e () => (q) { q = Neg(b) } > }"""
     clean, rng = parse(text).SerializeToString(), np.random.default_rng(0)
     refused = 600
     for _ in range(refused):

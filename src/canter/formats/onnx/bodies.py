@@ -22,7 +22,7 @@ def schema_with_body(domain: str, op_type: str, version: int) -> Any:
     newest = defs.get_schema(op_type, domain).since_version
     for later in range(min(max(version, 1), newest), newest + 1):
         if defs.has(op_type, later, domain):
-            schema = defs.get_schema(op_type, later, domain)
+            schema: Any = defs.get_schema(op_type, later, domain)
             if schema.has_function or schema.has_context_dependent_function:
                 return schema
     return None

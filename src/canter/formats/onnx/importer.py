@@ -124,7 +124,7 @@ def _input_info(type: TensorType, causes: Mapping[str, Location | None]) -> Inpu
 
 
 def _settled(program: Block, constants: Mapping[Value, np.ndarray]) -> Block:
-    """The program with some values made constant, and with the bounds that its checks put on sizes that data defines."""
+    """The program with some values made constant, and the bounds that its checks put on sizes that data defines."""
     bounds = narrowing.defined_bounds(program)
     if not bounds and not (constants and constants.keys() & {*program.captures, *program.parameters}):
         return program

@@ -16,7 +16,7 @@ def _messages() -> Any:
 
 
 if TYPE_CHECKING:
-    AttributeProto = FunctionProto = GraphProto = ModelProto = NodeProto = TensorProto = TypeProto = Any
+    from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, TypeProto
 else:
     _module = _messages()
     AttributeProto, FunctionProto, GraphProto = _module.AttributeProto, _module.FunctionProto, _module.GraphProto

@@ -61,10 +61,11 @@ class _Programs:
                 contents = [(x.shape, x.tobytes()) for x in tree.leaves(fixed)]
                 key = (tree.structure(types), *tree.leaves(types), *contents)
                 try:
-                    found = self._cache[key] = self._cache.pop(key, None) or translate(self.model, types, fixed)
+                    found = self._cache.pop(key) if key in self._cache else translate(self.model, types, fixed)
                 except NeedsArguments as needs:
                     self.learn(needs)
                     continue
+                self._cache[key] = found
                 if len(self._cache) > KEPT_PROGRAMS:
                     del self._cache[next(iter(self._cache))]
                 return found

@@ -68,7 +68,7 @@ class Storage:
         count = math.prod(shape)
         if info.kind is dtypes.STRING:
             _check_length(len(tensor.string_data), count, "values", info, shape)
-            return np.array([text.decode() for text in tensor.string_data], object).reshape(shape)
+            return np.array([text.decode() for text in tensor.string_data], info.numpy).reshape(shape)
         length = -(-count * info.bits // 8)
         raw = self._raw(tensor, length)
         if raw is None:

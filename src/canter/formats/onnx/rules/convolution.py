@@ -119,7 +119,7 @@ def conv_transpose(
         size_at_most(1, size, "the input of a transposed convolution cannot be empty")
     crops = windows.padding
     if output_shape or one_of("auto_pad", auto_pad, _PADDINGS).startswith("SAME"):
-        wanted = output_shape[-rank:] or [size * step for size, step in zip(space, windows.strides)]
+        wanted: Sequence[Size] = output_shape[-rank:] or [size * step for size, step in zip(space, windows.strides)]
         full = [
             (n - 1) * step + span + extra for n, step, span, extra in zip(space, windows.strides, windows.spans, extras)
         ]

@@ -46,7 +46,8 @@ def skip_layer_normalization(
     x: Value, skip: Value, scale: Value, *rest: Value | None, node: Node, epsilon: float = 1e-12
 ) -> tuple[Value, ...]:
     centre = node.op_type == "SkipLayerNormalization"
-    shift, bias, *_ = (*[None] * (not centre), *rest, None, None)
+    given = [*rest, None, None]
+    shift, bias = given[:2] if centre else (None, given[0])
     work = ops.working_dtype(x.dtype)
     summed = _plus(_plus(ops.cast(x, work), ops.cast(skip, work)), bias and ops.cast(bias, work))
     y, average, factor = standardized(summed, [x.rank - 1], epsilon, centre)

@@ -26,7 +26,7 @@ def is_float(x: Value) -> bool:
 
 
 def fixed(value: Value, what: str) -> np.ndarray:
-    """The elements of an operand that shapes the program. If they come from an input, the model is specialised on it."""
+    """The elements of an operand that shapes the program. An input that gives them is specialised on."""
     return current_translation().fixed(value, what)
 
 

@@ -110,7 +110,8 @@ def qlinear_matmul(
 ) -> Value:
     if is_float(a) or is_float(b):
         pairs = (a, _per_row(a_zero)), (b, _per_column(b_zero))
-        y = matrix_product(*(ops.cast(x, float32) - ops.broadcast_to(ops.cast(z, float32), x.shape) for x, z in pairs))
+        a, b = (ops.cast(x, float32) - ops.broadcast_to(ops.cast(z, float32), x.shape) for x, z in pairs)
+        y = matrix_product(a, b)
     else:
         y = ops.cast(matmul_integer(a, b, a_zero, b_zero), float32)
     scales = [ops.cast(each, float32) for each in (_per_row(a_scale), _per_column(b_scale), _per_row(y_scale))]
