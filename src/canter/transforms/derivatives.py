@@ -75,6 +75,10 @@ def _sign(dx: Value, x: Value, y: Value) -> Value | None:
     return y * ops.complex_(0, ops.imag(dx * ops.conj(y))) / radius
 
 
+def _difference(a: Any, b: Any) -> Value:
+    return a - b if a and b else a or -b
+
+
 def _truncated(x: Value) -> Value:
     return ops.sign(x) * ops.floor(abs(x))
 
@@ -83,9 +87,9 @@ for _kind in (ops.floor, ops.ceil, ops.round_nearest_even, ops.round_nearest_afz
     derivative(_kind, None)
 
 DERIVATIVES[ops.add] = lambda op, *tangents: total(tangents)
-DERIVATIVES[ops.subtract] = lambda op, da, db: da - db if da and db else da or -db
+DERIVATIVES[ops.subtract] = lambda op, da, db: _difference(da, db)
+DERIVATIVES[ops.divide] = lambda op, da, db: _difference(da, db and db * op.result) / op.operands[1]
 derivative(ops.multiply, lambda da, a, b, y: da * b, lambda db, a, b, y: db * a)
-derivative(ops.divide, lambda da, a, b, y: da / b, lambda db, a, b, y: db * (-y / b))
 derivative(ops.remainder, lambda da, a, b, y: da, lambda db, a, b, y: db * -_truncated(a / b))
 derivative(
     ops.power,
