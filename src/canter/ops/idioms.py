@@ -42,7 +42,9 @@ def take_along_axis(x: Value, indices: Value, axis: int) -> Value:
         start_indices_batching_dims=others,
         start_index_map=[axis],
         index_vector_dim=indices.rank,
-        slice_sizes=[1 if each == axis else sizes.minimum(size, 1) for each, size in enumerate(x.shape)],
+        slice_sizes=[
+            sizes.minimum(size, 1) for size in (x.shape if sizes.at_most(1, x.shape[axis]) else indices.shape)
+        ],
     )
 
 
