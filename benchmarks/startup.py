@@ -43,6 +43,8 @@ def main():
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         os.environ["CANTER_CACHE_DIR"] = str(Path(folder, "cache"))
+        os.environ["PYTHONPYCACHEPREFIX"] = str(Path(folder, "bytecode"))  # an installed package has its bytecode
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
         models = {"canter": Path(folder, "minilm.canter")}
         models["onnxruntime"] = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
         command = ["compile", models["onnxruntime"], "--shape", "input_ids=1:1:32,1:64:512", "-o", models["canter"]]
@@ -51,7 +53,7 @@ def main():
             name: SCRIPT.format(batch=options.shape[0], length=options.shape[1], call=call)
             for name, call in CALLS.items()
         }
-        # The engines take turns, and the first round only warms the system's file cache.
+        # The engines take turns, and the first round only warms the caches of files and bytecode.
         rounds = [[measure(sources[name], models[name]) for name in CALLS] for _ in range(options.rounds + 1)][1:]
     ours, theirs = ([*map(statistics.median, zip(*runs))] for runs in zip(*rounds))
     assert abs(ours[2] - theirs[2]) < 1e-4, "the results differ"

@@ -50,4 +50,4 @@ def compile(
     for key in functions if is_artifact else ():
         saved = calls.load(output, key)  # the cache knows a program as it is read back
         with step("Compiling"):
-            saved.code.executable()
+            saved.compile()

@@ -29,7 +29,7 @@ def has_custom_derivative(function: Function) -> bool:
 
 def gradient_program(function: Function, program: Program) -> Program:
     """The gradient function of `program`, which is the function's own."""
-    from canter.core import vjp
+    from canter.core.grad import vjp
 
     count = len(program.parameters)
     types, given = program.parameter_types, _inexact(program.result_types)
