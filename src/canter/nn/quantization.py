@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import ml_dtypes
+import numpy as np
 
 import canter.numpy as cnp
 from canter import dtypes, ops, tree
