@@ -31,7 +31,10 @@ def decode(data: bytes, file: str) -> str:
     if data.startswith(_BYTECODE):
         tools = _bytecode_tools()
         try:
-            return str(tools.deserialize_portable_artifact(data))
+            from jax.interpreters.mlir import make_ir_context
+
+            with make_ir_context() as context:
+                return tools.deserialize_portable_artifact(data, context).operation.get_asm(enable_debug_info=True)
         except (RuntimeError, ValueError) as error:
             raise FormatError(f"cannot read the bytecode in {file!r}: {printable(str(error)[:300])}") from None
     try:
@@ -117,16 +120,12 @@ def _described(function: Function) -> text.Func:
     program, count = function.program, len(function.weights)
     with Builder(fold=False) as builder:
         weights = [ops.literal(value=Literal(host_array(x))) for x in function.weights.values()]
-        inputs = [builder.parameter(type) for type in program.parameter_types[count:]]
-        program = builder.finish(inline(program, weights + inputs))
-    names = [
-        leaf for name, specs in function.input_signature.items() for leaf in tree.names(tree.structure(specs), name)
-    ]
-    return text.Func(
-        program,
-        attributes={"canter.signature": json.dumps(signature)},
-        parameter_attributes=[{"canter.name": name} for name in names],
+        parameters = [builder.parameter(type) for type in program.parameter_types[count:]]
+        program = builder.finish(inline(program, weights + parameters))
+    inputs, outputs = (
+        [{"canter.name": name} for name in each] for each in (function.input_names, function.output_names)
     )
+    return text.Func(program, True, {"canter.signature": json.dumps(signature)}, inputs, outputs)
 
 
 def save(functions: Mapping[str, Function], path: Path) -> None:

@@ -72,8 +72,9 @@ def _as_numbers(item: Any) -> Any:
 
 
 _VALID: dict[str, Callable[[Any], bool]] = {
-    **dict.fromkeys(["left", "right", "group_size"], lambda item: type(item) is int),
+    **dict.fromkeys(["left", "right", "group_size", "length", "carries"], lambda item: type(item) is int),
     **dict.fromkeys(["relation", "error", "format"], lambda item: type(item) is str),
+    "reverse": lambda item: type(item) is bool,
     "message": lambda item: type(item) is tuple and all(type(part) in (str, int) for part in item),
     "shape": lambda item: type(item) is tuple and all(type(part) is int for part in item),
     "dtype": lambda item: item is None or isinstance(item, np.dtype),

@@ -235,6 +235,13 @@ class AttributeReader(Scanner):
             return self._dense(word == "dense_resource")
         return Raw(word + self.bracketed() + (f" : {spell(self.type())}" if self.accept(":") else ""))
 
+    def number(self) -> int | float:
+        """A number without a type."""
+        found = self.match(_NUMBER)
+        if not found:
+            raise self.expected("a number")
+        return self._scalar(found[0], dtypes.float64 if found[1] else dtypes.int64)
+
     def _scalar(self, word: str, dtype: DType) -> Any:
         if dtype == dtypes.int64 and word.isdigit() and len(word) < 19:
             return int(word)

@@ -2,30 +2,26 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 from canter import dtypes, ops
 from canter.errors import UnsupportedError
 from canter.ops.calls import Callee
-from canter.program import (
-    Op,
-    symbols_in,
-)
+from canter.program import Op, OpKind, TensorType, Trait, TupleType, build, sizes, symbols_in
 from canter.text import annotations, shardy
 from canter.text.arithmetic import INDEX
 from canter.text.attributes import spell
 from canter.text.constraints import COMPOSITE_NAME
-from canter.text.exporter import RULES, FunctionExporter, stands_alone, written
-from canter.text.syntax import (
-    Dictionary,
-    Node,
-    Slot,
-)
+from canter.text.exporter import RULES, FunctionExporter, decomposition, stands_alone, written
+from canter.text.syntax import UNIT, Dictionary, Node, Slot
 
 
 def _check_size(exporter: FunctionExporter, op: Op, operands: list[Slot]) -> Sequence[Slot]:
     # Reading the text back adds the checks that its ops imply, so repeats are dropped to keep it a fixed point.
     if (key := (op["left"], op["relation"], op["right"])) in exporter.reach:
+        return ()
+    if op["left"] == op["right"] or (op["relation"] == "<=" and sizes.at_most(op["left"], op["right"])):
         return ()
     exporter.reach[key] = True
     holds = exporter.compare(
@@ -111,6 +107,41 @@ def _checkpoint(exporter: FunctionExporter, op: Op, operands: list[Slot]) -> Seq
     return exporter.add(op, Node("stablehlo.case", [index], extras=exporter.annotation(op), regions=regions))
 
 
+def _scan(exporter: FunctionExporter, op: Op, operands: list[Slot]) -> Sequence[Slot]:
+    """A `case` of one branch holds the loop, for other consumers. Another within it holds the body, for canter."""
+    body, outside = op["body"], exporter.reach
+    if not all(isinstance(type, TensorType) and not type.quantization for type in body.parameter_types):
+        return exporter.decomposed(op, operands)
+
+    def write_body(marker: Op, arguments: list[Slot]) -> Sequence[Slot]:
+        def fill() -> list[Slot]:
+            parameters = [exporter.helper("convert", [slot]) for slot in arguments]
+            for node, type in zip(exporter.nodes, body.parameter_types):
+                node.extras = {"canter.parameter": Dictionary(exporter.type_attributes(type).items())}
+            return exporter.inline(body, parameters)
+
+        index, inside = exporter.number(0, dtypes.int32), exporter.reach
+        exporter.reach = outside  # canter skips the loop around the body, so the body may use nothing of it
+        region = exporter.enclosed(fill)
+        exporter.reach = inside
+        results = [Slot(written(type)) for type in body.result_types]
+        exporter.nodes.append(Node("stablehlo.case", [index], results, {}, {"canter.body": UNIT}, [region]))
+        return results
+
+    def fill_loop() -> list[Slot]:
+        exporter.helper("tuple", operands, TupleType(tuple(slot.type for slot in operands)))
+        return exporter.inline(loop, operands)
+
+    marker = OpKind("canter.body", lambda *_, write: body.result_types, traits=Trait.VARIADIC | Trait.REPEATS)
+    marked = build(functools.partial(marker, write=write_body), body.parameter_types)
+    loop = decomposition(op, body=marked)
+    if not any(each.kind is marker for each in loop.walk()):  # the loop is known to take no step
+        return exporter.decomposed(op, operands)
+    index = exporter.number(0, dtypes.int32)
+    regions = [exporter.enclosed(fill_loop)]
+    return exporter.add(op, Node("stablehlo.case", [index], extras=exporter.annotation(op), regions=regions))
+
+
 RULES.update({
     **shardy.WRITERS,
     "canter.check": FunctionExporter.opaque,
@@ -119,6 +150,8 @@ RULES.update({
     "canter.checkpoint": _checkpoint,
     "canter.define_size": _define_size,
     "canter.quantized": _quantized,
+    "canter.scan": _scan,
+    "canter.body": lambda exporter, op, operands: op["write"](op, operands),
     "canter.retype": _retype,
     "canter.stop_gradient": _stop_gradient,
     "func.call": _call,

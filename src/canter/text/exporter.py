@@ -123,6 +123,15 @@ def stands_alone(block: Block) -> bool:
     return symbols_in((*block.parameter_types, *block.walk())) <= known
 
 
+def decomposition(op: Op, **changes: Any) -> Block:
+    if op.kind.decompose is None:
+        raise UnsupportedError(f"StableHLO has no spelling for the op {op.kind.name}")
+    with Builder() as builder:
+        builder.location = op.location
+        parameters = [builder.parameter(x.type) for x in op.operands]
+        return builder.finish(as_results(op.kind.decompose(*parameters, **{**op.attributes, **changes})))
+
+
 class FunctionExporter(Arithmetic):
     def __init__(self, module: ModuleExporter) -> None:
         super().__init__()
@@ -139,30 +148,38 @@ class FunctionExporter(Arithmetic):
             ("arg_attrs", program.parameter_types, function.parameter_attributes),
             ("res_attrs", program.result_types, function.result_attributes),
         ):
-            found = [self._type_attributes(type) | dict(more) for type, more in zip(types, given or [{}] * len(types))]
+            found = [self.type_attributes(type) | dict(more) for type, more in zip(types, given or [{}] * len(types))]
             if any(found):
                 extras[key] = tuple(Dictionary(sorted(each.items())) for each in found)
         if self.keys.keys:
             extras["canter.symbols"] = self.keys.declarations()
         return Node("func.func", extras=extras, regions=[body])
 
-    def _type_attributes(self, type: Any) -> dict[str, Any]:
+    def type_attributes(self, type: Any) -> dict[str, Any]:
         shape = self.keys.spell(*type.shape) if isinstance(type, TensorType) and not type.is_static else ""
         return {name: text for name, text in (("canter.shape", shape), ("canter.dtype", _true_dtype(type))) if text}
 
-    def region(self, block: Block, terminator: str = "stablehlo.return") -> Region:
+    def enclosed(self, fill: Callable[[], list[Slot]], terminator: str = "stablehlo.return") -> Region:
+        """A region without parameters, which holds the nodes that `fill` adds and gives what it returns."""
         outer = self.nodes, self.reach
         self.nodes, self.reach = [], self.reach.new_child()
-        region = Region([Slot(written(type)) for type in block.parameter_types], self.nodes)
-        for parameter, slot in zip(block.parameters, region.parameters):
-            self.notice(slot, parameter.type)
-        results = self._inline(block, region.parameters)
+        region, results = Region((), self.nodes), fill()
         if terminator:
             self.nodes.append(Node(terminator, results))
         self.nodes, self.reach = outer
         return region
 
-    def _inline(self, block: Block, arguments: Sequence[Slot]) -> list[Slot]:
+    def region(self, block: Block, terminator: str = "stablehlo.return") -> Region:
+        slots = [Slot(written(type)) for type in block.parameter_types]
+
+        def fill() -> list[Slot]:
+            for parameter, slot in zip(block.parameters, slots):
+                self.notice(slot, parameter.type)
+            return self.inline(block, slots)
+
+        return Region(slots, self.enclosed(fill, terminator).nodes)
+
+    def inline(self, block: Block, arguments: Sequence[Slot]) -> list[Slot]:
         self._slots.update(zip(block.parameters, arguments))
         for op in block.ops:
             if op.kind is not ops.size_tensor:  # which is written where it is first used
@@ -205,7 +222,7 @@ class FunctionExporter(Arithmetic):
             for slot, value in zip(node.results, op.results):
                 self.notice(slot, value.type)
             node.extras["canter.shapes"] = tuple(self.keys.spell(*getattr(x.type, "shape", ())) for x in op.results)
-        inner = [type for block in op.regions for type in block.parameter_types] if node.regions else []
+        inner = [type for block in op.regions for type in block.parameter_types if "canter.op" not in node.extras]
         true_dtypes = tuple(map(_true_dtype, [*(value.type for value in op.results), *inner]))
         if not any(true_dtypes):
             return node.results
@@ -225,13 +242,7 @@ class FunctionExporter(Arithmetic):
         return slot
 
     def decomposed(self, op: Op, operands: list[Slot]) -> Sequence[Slot]:
-        if op.kind.decompose is None:
-            raise UnsupportedError(f"StableHLO has no spelling for the op {op.kind.name}")
-        with Builder() as builder:
-            builder.location = op.location
-            parameters = [builder.parameter(x.type) for x in op.operands]
-            block = builder.finish(as_results(op.kind.decompose(*parameters, **op.attributes)))
-        return self._inline(block, operands)
+        return self.inline(decomposition(op), operands)
 
     def standard(self, op: Op, operands: list[Slot], kind: OpKind, attributes: Mapping[str, Any]) -> Sequence[Slot]:
         name, own = kind.name, schema(kind.name)
@@ -252,7 +263,7 @@ class FunctionExporter(Arithmetic):
         if name.startswith("@"):
             extras = {key: own.codecs[key].encode(item) for key, item in fields.items()}
             return self.add(op, self.custom_call(name[1:], operands, blocks, extras))
-        if "value" in fields:
+        if kind is ops.literal:
             array, type = fields["value"].array, written(op.result.type)
             literal = fields["value"] if array.dtype == type.dtype else Literal(array.astype(type.dtype))
             fields["value"] = Dense(literal, type)

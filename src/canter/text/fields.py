@@ -76,7 +76,7 @@ _ALGORITHM = (
     "lhs_precision_type rhs_precision_type accumulation_type lhs_component_count rhs_component_count"
     " num_primitive_operations allow_imprecise_accumulation"
 )
-_ANY = Codec("an attribute", lambda _: True, decode=lambda item: item)
+_USER = Codec("an attribute", lambda _: True, decode=lambda item: item if isinstance(item, Dense) else plain(item))
 _PLAIN = Codec("an attribute", lambda _: True)
 
 
@@ -267,7 +267,7 @@ def schema(name: str) -> Schema | None:
         is_standard = name in _IRREGULAR or name.startswith(("stablehlo.", "chlo."))
         written = [each for each in names if each not in REGIONS | IMPLIED]
         _schemas[name] = Schema(
-            {each: _CODECS.get(each, _PLAIN) if is_standard else _ANY for each in written},
+            {each: _CODECS.get(each, _PLAIN) if is_standard else _USER for each in written},
             tuple(each for each in names if each in REGIONS),
             tuple(each for each in names if each in IMPLIED),
             next((nest for key, nest in _NESTS.items() if key in names and is_standard), None),

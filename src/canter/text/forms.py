@@ -108,6 +108,7 @@ _SHORT_TYPES: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
     ":complex": (lambda count, t: ((_real(t[0]),) * count, t), lambda inputs, outputs: outputs),
     ":select": (lambda count, t: ((*t, t[-1]), t[-1:]), lambda inputs, outputs: inputs[:2]),
     ":tuple": (lambda count, t: (t[0].elements if isinstance(t[0], TupleType) else t, t), lambda _, outputs: outputs),
+    ":shared": (lambda count, t: (t[:1] * count, ()), lambda inputs, outputs: inputs[:1]),
     ":operands": (lambda count, t: (t, ()), lambda inputs, outputs: inputs),
     ":pairwise": (lambda count, t: (t, t), lambda inputs, outputs: inputs),
 }

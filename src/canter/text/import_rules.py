@@ -12,23 +12,11 @@ from canter import ops
 from canter.errors import DTypeError, FormatError, ShapeError
 from canter.ops.calls import call
 from canter.ops.constraints import require
-from canter.program import (
-    Literal,
-    TensorType,
-    Value,
-    symbols_in,
-)
-from canter.text import dynamic
+from canter.program import Literal, TensorType, Value, symbols_in
+from canter.text import dynamic, shardy
 from canter.text.attributes import spell
 from canter.text.constraints import COMPOSITE_NAME, check_custom_call
-from canter.text.declared import (
-    check_fits,
-    declared_types,
-    foreign,
-    true_dtypes_of,
-    true_type,
-    with_outer_sizes,
-)
+from canter.text.declared import check_fits, declared_types, foreign, true_dtypes_of, true_type, with_outer_sizes
 from canter.text.exporter import STAND_INS
 from canter.text.fields import schema
 from canter.text.import_sizes import read_dynamic
@@ -143,6 +131,7 @@ RULES.update({
     **dict.fromkeys(["stablehlo.constant", "arith.constant", "chlo.constant"], _constant),
     **dict.fromkeys(["stablehlo.select", "stablehlo.clamp"], _with_scalars),
     **dict.fromkeys(["stablehlo.if", "stablehlo.case"], _branches),
+    **shardy.BUILDERS,
     "func.call": _call,
     "stablehlo.compare": _compare,
     "stablehlo.composite": _composite,

@@ -8,18 +8,10 @@ from typing import Any
 from canter import dtypes, ops
 from canter.errors import DTypeError, ShapeError
 from canter.ops.constraints import require, valid_axes
-from canter.program import (
-    Size,
-    TensorType,
-    Value,
-    sizes,
-)
+from canter.program import Size, TensorType, Value, sizes
 from canter.text import dynamic
 from canter.text.attributes import spell
-from canter.text.declared import (
-    declared_types,
-    foreign,
-)
+from canter.text.declared import declared_types, foreign
 from canter.text.fields import schema
 from canter.text.importer import RULES, FunctionImporter, Skipped, named_regions
 from canter.text.syntax import Node, Slot
@@ -34,7 +26,7 @@ def _as_size(importer: FunctionImporter, item: Size | Value, signed: bool = Fals
 
 
 def _elements(importer: FunctionImporter, slot: Slot, name: str) -> list[Any]:
-    found = importer.values[slot]
+    found = importer.values.get(slot)
     if type(found) is Skipped and found.sizes is not None:
         dynamic.check_size_operand(slot.type, name)
         return found.sizes
@@ -70,7 +62,7 @@ def read_dynamic(importer: FunctionImporter, node: Node, spelling: str = "") -> 
 
 def _real_dynamic_slice(importer: FunctionImporter, node: Node) -> Sequence[Value]:
     """Where only the starts are unknown it is a `dynamic_slice`, and needs no symbols that data defines."""
-    found = [importer.values[slot] for slot in node.operands]
+    found = [importer.values.get(slot) for slot in node.operands]
     if len(found) == 4 and type(found[1]) is type(found[2]) is Value:
         offset = dynamic.offset_between(found[1], found[2])
         if offset is not None and all(step == 1 for step in _elements(importer, node.operands[3], "strides")):

@@ -28,15 +28,7 @@ from canter.program import (
 from canter.text import annotations, dynamic
 from canter.text.attributes import spell
 from canter.text.constraints import check_extras
-from canter.text.declared import (
-    check_fits,
-    conformed,
-    declared_types,
-    foreign,
-    true_dtypes_of,
-    true_type,
-    with_symbols,
-)
+from canter.text.declared import check_fits, conformed, declared_types, foreign, true_dtypes_of, true_type, with_symbols
 from canter.text.fields import Schema, schema
 from canter.text.linker import Linker, references, walk
 from canter.text.locations import Locations
@@ -48,6 +40,7 @@ _ALIASES = {"chlo.tan": "stablehlo.tan", "arith.constant": "stablehlo.constant",
 _FUNCTION_KEYS = {"sym_name", "sym_visibility", "function_type", "arg_attrs", "res_attrs", "canter.symbols"}
 _NEEDS_COUNTS = {"stablehlo.all_gather": "all_gather_dim", "stablehlo.reduce_scatter": "scatter_dimension"}
 _FOR_CANTER = {"canter.check", "canter.check_size", "canter.print", "canter.checkpoint", "canter.stop_gradient"}
+_FOR_CANTER |= {"canter.scan"}
 
 
 # By name, the ops that take more than their attributes and regions to build.
@@ -60,6 +53,9 @@ class Skipped:
 
     sizes: list[Size] | None
     sources: Sequence[Value] = ()
+
+
+_UNREAD = Skipped(None)
 
 
 class _HelperUsedError(Exception):
@@ -182,7 +178,7 @@ class FunctionImporter:
         return [*map(self.value, region.nodes[-1].operands)] if has_terminator else []
 
     def value(self, slot: Slot) -> Value:
-        found = self.values[slot]
+        found = self.values.get(slot, _UNREAD)
         if type(found) is Value:
             return found
         if found.sizes is None:
@@ -193,7 +189,7 @@ class FunctionImporter:
         return [*map(self.value, node.operands)]
 
     def sources(self, slots: Sequence[Slot]) -> list[Value]:
-        found = [self.values[slot] for slot in slots]
+        found = [self.values.get(slot, _UNREAD) for slot in slots]
         return [source for each in found for source in ([each] if type(each) is Value else each.sources)]
 
     def _annotated(self, node: Node, location: Location) -> bool:
@@ -201,6 +197,8 @@ class FunctionImporter:
         extras, builder = node.extras, current_builder()
         if "canter.location" in extras:
             builder.location = annotations.decode_location(extras["canter.location"])
+        elif "canter.defines" in extras or (node.name == "stablehlo.custom_call" and "canter.op" in extras):
+            builder.location = None  # an effect that had no location gains none
         if "canter.op" in extras:
             results = self._restored(node)
             require(len(results) == len(node.results), "canter.op has another number of results", FormatError)
@@ -247,6 +245,8 @@ class FunctionImporter:
         """The op that `canter.op` names."""
 
         def region(index: int) -> Block:
+            if name == "canter.scan":
+                return self._marked_body(node)
             called = node.fields.get("called_computations", ())
             require(0 <= index < len(node.regions or called), "canter.attributes names a missing region", FormatError)
             return self.regions(node)[index] if node.regions else self.callee(called[index].name).block()
@@ -257,9 +257,25 @@ class FunctionImporter:
         require(is_valid, "canter.op must name an op, and come with canter.operands", FormatError)
         attributes = {key: annotations.decode(item, self.known, region) for key, item in pairs or ()}
         annotations.check(ops.REGISTRY[str(name)], attributes)
+        slots = node.regions[0].nodes[0].operands if name == "canter.scan" and "body" in attributes else node.operands
         is_direct = node.name != "stablehlo.real_dynamic_slice"
-        operands = [*map(self.value, node.operands[:count])] if is_direct else self.sources(node.operands)[:count]
+        operands = [*map(self.value, slots[:count])] if is_direct else self.sources(node.operands)[:count]
         return current_builder().add(ops.REGISTRY[str(name)], operands, attributes)
+
+    def _marked_body(self, node: Node) -> Block:
+        """The region within an op's decomposition that is its body. Its first ops stand for its parameters."""
+        marked = (each for region in node.regions[:1] for each in walk(region) if "canter.body" in each.extras)
+        found = next(marked, None)
+        require(found and len(found.regions) == 1, "the op needs a region that is marked canter.body", FormatError)
+        assert found
+        nodes, slots, types = found.regions[0].nodes, [], []
+        for each in nodes:
+            if not isinstance(given := each.extras.get("canter.parameter"), Dictionary) or len(each.results) != 1:
+                break
+            slots.append(each.results[0])
+            type = true_type(slots[-1].type, dict(given).get("canter.dtype", ""))
+            types.append(self._shaped(type, dict(given).get("canter.shape")))
+        return self.region(Region(slots, nodes[len(slots) :]), types)
 
     def regions(self, node: Node, terminators: Sequence[str] = ()) -> list[Block]:
         true_dtypes = iter(true_dtypes_of(node)[len(node.results) :])

@@ -9,18 +9,7 @@ from typing import Any
 from canter import ops
 from canter.errors import InvalidValueError, UnsupportedError
 from canter.ops.calls import Callee, call_kind
-from canter.program import (
-    Block,
-    Builder,
-    Op,
-    Program,
-    Replay,
-    Value,
-    as_results,
-    current_builder,
-    located,
-    rewrite,
-)
+from canter.program import Block, Builder, Op, Program, Replay, Value, as_results, current_builder, located, rewrite
 from canter.text.module import Module
 
 Pass = Callable[[Module], Module]
@@ -159,6 +148,14 @@ def decompose(module: Module) -> Module:
 def dequantize(module: Module) -> Module:
     """Inline calls, and turn quantized tensors into their stored integers with explicit arithmetic."""
     return each_function(inline(module), ops.dequantized)
+
+
+@_pass("simplify")
+def simplify(module: Module) -> Module:
+    """Inline calls, then rewrite ops to cheaper ones by the algebraic rules that the compiler uses."""
+    from canter.transforms.simplify import simplify
+
+    return each_function(inline(module), simplify)
 
 
 def find_pass(name: str) -> Pass:

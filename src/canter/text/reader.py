@@ -149,7 +149,7 @@ class Reader(AttributeReader):
             return tuple(self.items("[", self.bare))
         if word := self.match(WORD):
             return {"true": True, "false": False}.get(word[0], word[0])
-        return self.integer()
+        return self.number()
 
     def _parameter(self) -> Slot:
         name = self.take(_VALUE, "a parameter such as %arg0")
@@ -210,7 +210,7 @@ class Reader(AttributeReader):
             raise error
         types = self._follow(steps, node)
         if isinstance(value := node.fields.get("value"), Dense) and not types.outputs:
-            return FunctionType((), (value.type,))
+            return FunctionType((value.type,), ()) if node.operands else FunctionType((), (value.type,))
         return types
 
     def _follow(self, steps: list[Any], node: Node) -> FunctionType:

@@ -17,8 +17,8 @@ from canter.text.scanner import Scanner, Source, quote
 from canter.text.syntax import FunctionType, Node, Raw, Slot
 
 if TYPE_CHECKING:
-    from canter.text.exporter import _FunctionExporter
-    from canter.text.importer import _FunctionImporter
+    from canter.text.exporter import FunctionExporter
+    from canter.text.importer import FunctionImporter
     from canter.text.reader import Reader
 
 
@@ -41,19 +41,19 @@ def per_value(spelled: Sequence[str]) -> Raw:
     return Raw(f"#sdy.sharding_per_value<[{', '.join(spelled)}]>")
 
 
-def _write_constraint(exporter: _FunctionExporter, op: Op, operands: list[Slot]) -> Sequence[Slot]:
+def _write_constraint(exporter: FunctionExporter, op: Op, operands: list[Slot]) -> Sequence[Slot]:
     fields = {"sharding": attribute(op["sharding"], op.result.rank)}
-    return exporter._add(op, Node(op.kind.name, operands, fields=fields))
+    return exporter.add(op, Node(op.kind.name, operands, fields=fields))
 
 
-def _write_manual(exporter: _FunctionExporter, op: Op, operands: list[Slot]) -> Sequence[Slot]:
+def _write_manual(exporter: FunctionExporter, op: Op, operands: list[Slot]) -> Sequence[Slot]:
     extras = {
         "in_shardings": per_value([_spell(each, x.rank) for each, x in zip(op["in_shardings"], op.operands)]),
         "out_shardings": per_value([_spell(each, y.rank) for each, y in zip(op["out_shardings"], op.results)]),
         "manual_axes": Raw(f"#sdy<manual_axes{_braced(op['mesh'].axis_names)}>"),
     }
-    body = exporter._region(op["body"], "sdy.return")
-    return exporter._add(op, Node(op.kind.name, operands, extras=extras, regions=[body]))
+    body = exporter.region(op["body"], "sdy.return")
+    return exporter.add(op, Node(op.kind.name, operands, extras=extras, regions=[body]))
 
 
 def _read_manual(reader: Reader, node: Node) -> FunctionType:
@@ -116,14 +116,14 @@ class _Attributes(Scanner):
         return self.items("[", self.layout)
 
 
-def _build_constraint(importer: _FunctionImporter, node: Node) -> Sequence[Value]:
+def _build_constraint(importer: FunctionImporter, node: Node) -> Sequence[Value]:
     raw, declared = (node.fields | node.extras).get("sharding"), importer.module.linker.declarations
     return [
         sharding.constraint(*_tensors(importer, node, 1), sharding=_Attributes(raw, "#sdy.sharding", declared).layout())
     ]
 
 
-def _build_manual(importer: _FunctionImporter, node: Node) -> Sequence[Value]:
+def _build_manual(importer: FunctionImporter, node: Node) -> Sequence[Value]:
     given, declared = node.fields | node.extras, importer.module.linker.declarations
     inputs, outputs = (
         _Attributes(given.get(name), "#sdy.sharding_per_value", declared).layouts()
@@ -136,12 +136,12 @@ def _build_manual(importer: _FunctionImporter, node: Node) -> Sequence[Value]:
     if mesh.count(axes.items("{", axes.string)) != mesh.size:
         raise UnsupportedError("a manual computation must be manual along every axis of its mesh")
     types = [sharding.local_type(x.type, each) for x, each in zip(operands, inputs)]
-    body = importer._region(node.regions[0], types, "sdy.return")
+    body = importer.region(node.regions[0], types, "sdy.return")
     return sharding.manual_computation(*operands, mesh=mesh, in_shardings=inputs, out_shardings=outputs, body=body)
 
 
-def _tensors(importer: _FunctionImporter, node: Node, count: int) -> list[Value]:
-    operands = importer._operands(node)
+def _tensors(importer: FunctionImporter, node: Node, count: int) -> list[Value]:
+    operands = importer.operands(node)
     is_valid = len(operands) == count and all(isinstance(x.type, TensorType) for x in operands)
     require(is_valid, f"{node.name} takes one tensor for each sharding", FormatError)
     return operands

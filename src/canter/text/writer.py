@@ -75,7 +75,7 @@ class Writer:
         steps = forms.form(node.name)
         if steps is None or node.regions or not (schema(node.name) or node.name in ("func.return", "stablehlo.return")):
             return None
-        if "value" in node.fields and node.fields["value"].type != node.results[0].type:
+        if "&constant" in steps and [node.fields["value"].type] != [x.type for x in (*node.operands, *node.results)]:
             return None
         fields, parts = dict(node.fields), [node.name]
         for group in steps:
