@@ -12,7 +12,6 @@ from canter.backends.cpu.codegen.products import ROW_MULTIPLE, THREADS
 from canter.backends.cpu.codegen.schedule import Rows
 from canter.backends.cpu.codegen.stages import StageCompiler
 from canter.backends.cpu.image import Image, Report
-from canter.backends.cpu.llvm import Module
 from canter.backends.cpu.planning.expressions import Buffer
 from canter.backends.cpu.planning.slots import Slot, Slots
 from canter.backends.cpu.planning.stages import Case, Effect, Kernel, Move, Plan, Product, Step, While
@@ -41,8 +40,8 @@ class Cell:
 
 
 class Assembler:
-    def __init__(self, program: Program, plan: Plan, donated: Collection[int], module: Module) -> None:
-        self.program, self.plan, self.slots, self.compiler = program, plan, Slots(plan, donated), StageCompiler(module)
+    def __init__(self, program: Program, plan: Plan, donated: Collection[int], compiler: StageCompiler) -> None:
+        self.program, self.plan, self.slots, self.compiler = program, plan, Slots(plan, donated), compiler
         self.words: list[Any] = []
         self.reports: list[Report] = []
         self.kernels: dict[int, Kernel] = {}  # by the position of the launch's arguments among the words

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from canter.backends.cpu import cache, weights
+from canter.backends.cpu import cache, runtime, weights
 from canter.backends.cpu.image import Image
 from canter.backends.cpu.legalize import legalize
 from canter.backends.cpu.llvm import Module, engine
+from canter.backends.cpu.llvm.batch import Batch
 from canter.backends.cpu.loading import Loaded
 from canter.backends.cpu.target import Target, host
 from canter.program import Program, fingerprint
@@ -36,38 +37,47 @@ class CpuExecutable:
         self.fixed = len(self.preparation.results)
         self.donated = sorted(position - fixed + self.fixed for position in donated)
         self.key = cache.key(fingerprint(self.main), self.fixed, self.donated, self.target, engine.VERSION)
+        self._image: Image | None = None
 
-    def assembled(self) -> tuple[Assembler, Image]:
+    def assembled(self, batch: Batch | None = None) -> tuple[Assembler, Image]:
         """The plan and its LLVM module, and the image without its machine code."""
         from canter.backends.cpu.assembler import Assembler  # not needed when the cache has the code
+        from canter.backends.cpu.codegen.stages import StageCompiler
         from canter.backends.cpu.planning.control import plan
 
-        assembler = Assembler(self.main, plan(self.main), self.donated, Module(self.target))
+        compiler = StageCompiler(batch.module, batch.submit) if batch else StageCompiler(Module(self.target))
+        assembler = Assembler(self.main, plan(self.main), self.donated, compiler)
         return assembler, assembler.assemble(self.fixed)
 
-    @functools.cached_property
-    def image(self) -> Image:
-        if (data := cache.read(self.key)) is not None:
-            return Image.from_bytes(data)
-        assembler, image = self.assembled()
-        image.code = engine.object_code(str(assembler.compiler.module), self.target)
-        cache.write(self.key, image.to_bytes())
-        return image
+    def _compile(self, meanwhile: Callable[[], object] = lambda: None) -> Image:
+        if self._image is None and (data := cache.read(self.key)) is not None:
+            self._image = Image.from_bytes(data)
+        if self._image is None:
+            with Batch(Module(self.target), runtime.thread_count() - 1) as batch:
+                image = self.assembled(batch)[1]
+                batch.submit(is_last=True)
+                meanwhile()
+                image.objects = batch.finish()
+            cache.write(self.key, image.to_bytes())
+            self._image = image
+        return self._image
 
     @functools.cached_property
     def loaded(self) -> Loaded:
-        loaded = Loaded(self.image, self.main)
+        loaded = Loaded(self._compile(), self.main)
         RUNNABLE[loaded.step_addresses] = self
         for keeper in KEEPERS:
             keeper[loaded.step_addresses] = self
         return loaded
 
     def bind(self, given: Sequence[np.ndarray]) -> Any:
-        return self.loaded.bind(weights.prepare(self.preparation, given), self)
+        prepared = functools.cache(lambda: weights.prepare(self.preparation, given))
+        self._compile(meanwhile=lambda: (runtime.load(), prepared()))
+        return self.loaded.bind(prepared(), self)
 
     def serialize(self) -> bytes:
         """The machine code, marked with the program, processor and versions that it is for."""
-        return self.key.encode() + self.image.to_bytes()
+        return self.key.encode() + self._compile().to_bytes()
 
 
 def restore(program: Program, fixed: int, data: bytes) -> CpuExecutable | None:
@@ -75,5 +85,5 @@ def restore(program: Program, fixed: int, data: bytes) -> CpuExecutable | None:
     executable = CpuExecutable(program, fixed)
     if not data.startswith(key := executable.key.encode()):
         return None
-    executable.image = Image.from_bytes(data[len(key) :])
+    executable._image = Image.from_bytes(data[len(key) :])
     return executable

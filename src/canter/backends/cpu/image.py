@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import dataclasses
+import io
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from canter.program import Op, Symbol, symbols_in
@@ -32,12 +32,14 @@ class Image:
     arguments: list[Any]  # for each other parameter: its cell, and an `Extent` for each dimension
     results: list[Any]  # for each: its cell, the argument that it is or -1, and its sizes' cells
     reports: list[Any]
-    code: bytes = b""
+    objects: list[bytes] = field(default_factory=list)
 
     def to_bytes(self) -> bytes:
-        return json.dumps(vars(self) | {"code": None}, separators=(",", ":")).encode() + b"\0" + self.code
+        fields = vars(self) | {"objects": [len(code) for code in self.objects]}
+        return b"".join([json.dumps(fields, separators=(",", ":")).encode(), b"\0", *self.objects])
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Image:
-        fields, _, code = data.partition(b"\0")
-        return dataclasses.replace(cls(**json.loads(fields)), code=code)
+        header, _, rest = data.partition(b"\0")
+        fields, code = json.loads(header), io.BytesIO(rest)
+        return cls(**fields | {"objects": [code.read(length) for length in fields["objects"]]})

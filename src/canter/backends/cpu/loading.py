@@ -53,7 +53,7 @@ class Loaded:
 
     def __init__(self, image: Image, program: Program) -> None:
         self.image, self.program, self._runtime = image, program, runtime.load()
-        self._library = engine.Library(image.code)
+        self._library = engine.Library(image.objects)
         names = {word for word in image.steps if isinstance(word, str)}
         addresses = {
             name: (self._runtime if name.startswith("step_") else self._library).address(name) for name in names

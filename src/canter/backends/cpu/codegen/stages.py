@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -62,14 +62,16 @@ def _structure(stage: Stage, scratch: Collection[Buffer]) -> tuple[Any, list[Buf
 
 
 class StageCompiler:
-    def __init__(self, module: Module) -> None:
-        self.module = module
+    def __init__(self, module: Module, written: Callable[[], None] = lambda: None) -> None:
+        """`written` is called whenever the module has gained a whole stage."""
+        self.module, self._written = module, written
         self._known: dict[Any, tuple[Compiled, list[Buffer]]] = {}
 
     def compile(self, stage: Stage, rows: Rows | None, scratch: Collection[Buffer]) -> Compiled:
         key, buffers = _structure(stage, scratch)
         if (key, rows) not in self._known:
             self._known[key, rows] = self._write(stage, rows, scratch), buffers
+            self._written()
         compiled, originals = self._known[key, rows]
         twins = dict(zip(originals, buffers))
         return compiled._replace(

@@ -5,9 +5,10 @@ from __future__ import annotations
 import ctypes
 import functools
 import struct
-from collections.abc import Mapping
+from collections.abc import Sequence
 
 import llvmlite.binding as llvm
+from llvmlite.binding import ffi
 
 from canter.backends.cpu.target import Target, host
 from canter.errors import UnsupportedError
@@ -38,7 +39,14 @@ def _parse(text: str, target: Target, machine: llvm.TargetMachine) -> llvm.Modul
 
 def object_code(text: str, target: Target, level: int = 2) -> bytes:
     with _machine(target, level) as machine, _parse(text, target, machine) as module:
-        return machine.emit_object(module)
+        # llvmlite lets one thread into LLVM at a time, though a module with its own context and machine shares nothing.
+        with ffi.OutputString() as error:
+            buffer = ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn(machine, module, 1, error)
+            if not buffer:
+                raise RuntimeError(str(error))
+        code = ctypes.string_at(ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer))
+        ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
+        return code
 
 
 def assembly(text: str, target: Target) -> str:
@@ -46,19 +54,17 @@ def assembly(text: str, target: Target) -> str:
         return machine.emit_assembly(module)
 
 
-def undefined_symbols(code: bytes) -> list[str]:
-    """The names that an ELF object uses and does not define."""
-    sections = {
-        each.name(): each.data()
-        for each in llvm.ObjectFileRef.from_data(code).sections()
-        if each.name() in (b".symtab", b".strtab")
-    }
-    starts = [
-        name
-        for name, _, _, section, _, _ in struct.iter_unpack("<IBBHQQ", sections.get(b".symtab", b""))
-        if name and not section
-    ]
-    return [sections[b".strtab"][start:].partition(b"\0")[0].decode() for start in starts]
+def _symbols(code: bytes) -> list[tuple[str, bool]]:
+    """The names in an ELF object, each with whether it is defined there."""
+    tables = {b".symtab": b"", b".strtab": b""}
+    tables |= {each.name(): each.data() for each in llvm.ObjectFileRef.from_data(code).sections() if each.name() in tables}
+    entries = struct.iter_unpack("<IBBHQQ", tables[b".symtab"])
+    return [(tables[b".strtab"][name:].partition(b"\0")[0].decode(), bool(section)) for name, _, _, section, _, _ in entries if name]
+
+
+def undefined_symbols(objects: Sequence[bytes]) -> set[str]:
+    symbols = [symbol for code in objects for symbol in _symbols(code)]
+    return {name for name, _ in symbols} - {name for name, is_defined in symbols if is_defined}
 
 
 @functools.cache
@@ -69,18 +75,17 @@ def _process() -> ctypes.CDLL:
 class Library:
     """Object code loaded into this process. Each has an engine of its own, which frees the code when it goes."""
 
-    def __init__(self, code: bytes, symbols: Mapping[str, int] | None = None) -> None:
-        for name in undefined_symbols(code):
+    def __init__(self, objects: Sequence[bytes]) -> None:
+        for name in undefined_symbols(objects):
             # LLVM would leave a null address in place of a missing helper, and the first call would crash.
-            if symbols and name in symbols:
-                llvm.add_symbol(name, symbols[name])
-            elif hasattr(_process(), name):
+            if hasattr(_process(), name):
                 llvm.add_symbol(name, ctypes.cast(getattr(_process(), name), ctypes.c_void_p).value)
             elif name != "_GLOBAL_OFFSET_TABLE_":
                 raise UnsupportedError(f"the compiled code needs the function {name}, which this process lacks")
         machine = _machine(host(), 0)
         self._engine = llvm.create_mcjit_compiler(_parse("", host(), machine), machine)
-        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        for code in objects:
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
 
     def address(self, name: str) -> int:

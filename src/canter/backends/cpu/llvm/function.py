@@ -22,17 +22,22 @@ class Module:
     def __init__(self, target: Target) -> None:
         self.target = target
         self.functions: dict[str, Function] = {}
-        self.declarations: dict[str, str] = {}
 
     def function(self, name: str, result: Scalar | None, *parameters: Scalar) -> Function:
         self.functions[name] = Function(self, name, result, parameters)
         return self.functions[name]
 
     def __str__(self) -> str:
-        declared = [line for name, line in self.declarations.items() if name not in self.functions]
+        return self.text(list(self.functions))
+
+    def text(self, names: Sequence[str]) -> str:
+        """A module with just these functions."""
+        functions = [self.functions[name] for name in names]
+        used = {name: line for function in functions for name, line in function.declarations.items()}
+        declared = [line for name, line in used.items() if name not in names]
         bits = self.target.vector_bytes * 8
         attributes = f'attributes #0 = {{ nounwind "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}" }}'
-        return "\n".join([*declared, *map(str, self.functions.values()), attributes, ""])
+        return "\n".join([*declared, *map(str, functions), attributes, ""])
 
 
 @dataclass
@@ -55,6 +60,7 @@ class Loop:
 class Function:
     def __init__(self, module: Module, name: str, result: Scalar | None, parameters: Sequence[Scalar]) -> None:
         self.module, self.target, self.name, self.result = module, module.target, name, result
+        self.declarations: dict[str, str] = {}
         self.parameters = [Reg(self, f"%p{position}", scalar) for position, scalar in enumerate(parameters)]
         self._scopes, self._allocations, self._numbers = [_Scope("entry")], list[str](), itertools.count()
 
@@ -63,6 +69,9 @@ class Function:
         lines = [*self._allocations, *self._scopes[0].lines, "unreachable" if self.result else "ret void"]
         body = "\n".join(line if line.endswith(":") else "  " + line for line in lines)
         return f"define {result} @{self.name}({parameters}) #0 {{\nentry:\n{body}\n}}"
+
+    def __len__(self) -> int:
+        return len(self._scopes[0].lines)
 
     # Values
 
@@ -101,7 +110,7 @@ class Function:
 
     def _call_text(self, callee: str | Reg, result: str, arguments: Sequence[Reg]) -> str:
         if isinstance(callee, str):
-            self.module.declarations[callee] = f"declare {result} @{callee}({', '.join(x.type for x in arguments)})"
+            self.declarations[callee] = f"declare {result} @{callee}({', '.join(x.type for x in arguments)})"
         name = f"@{callee}" if isinstance(callee, str) else callee.name
         return f"call {result} {name}({', '.join(x.typed for x in arguments)})"
 
@@ -115,8 +124,8 @@ class Function:
 
     def address(self, name: str, words: int = 0) -> Reg:
         """The address of a function of this module, or of a global of so many zeroed words."""
-        if words:
-            self.module.declarations[name] = f"@{name} = global [{words} x i64] zeroinitializer, align 64"
+        data = f"@{name} = global [{words} x i64] zeroinitializer, align 64"
+        self.declarations.setdefault(name, data if words else f"declare void @{name}()")
         return Reg(self, f"@{name}", PTR)
 
     def checked(self, operation: str, a: Reg, b: Reg) -> tuple[Reg, Reg]:

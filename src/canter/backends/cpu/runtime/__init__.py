@@ -64,7 +64,7 @@ class Runtime:
         key = cache.key("runtime", host(), engine.VERSION, sys.version, guard_pages)
         if (code := cache.read(key)) is None:
             cache.write(key, code := engine.object_code(str(module(host(), guard_pages)), host(), level=0))
-        self._library = engine.Library(code)
+        self._library = engine.Library([code])
         self.address = functools.cache(self._library.address)
         self.builtin = entry.builtin_factory(self.address("enter"))
         addresses = entry.python_addresses(BLOCK_NAME)

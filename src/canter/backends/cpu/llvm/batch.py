@@ -1,0 +1,50 @@
+"""Compiling a module's functions on other cores while more are being written."""
+
+from __future__ import annotations
+
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from canter.backends.cpu.llvm import engine
+from canter.backends.cpu.llvm.function import Module
+
+PART_LINES = 300  # about 25 ms of LLVM's time, against 2 ms to set it up
+MOST_HELPERS = 7
+
+
+class Batch:
+    """The cut into parts depends on the module alone, so the machine code does not depend on timing."""
+
+    def __init__(self, module: Module, helpers: int) -> None:
+        self.module = module
+        self._pool = ThreadPoolExecutor(min(helpers, MOST_HELPERS)) if helpers else None
+        self._parts: list[tuple[str, Future[bytes]]] = []
+        self._waiting: list[str] = []
+        self._taken = self._lines = 0
+
+    def __enter__(self) -> Batch:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._pool:
+            self._pool.shutdown(cancel_futures=True)
+
+    def submit(self, is_last: bool = False) -> None:
+        """Start on the functions written so far, which must be whole."""
+        names = list(self.module.functions)
+        for name in names[self._taken :]:
+            self._waiting.append(name)
+            self._lines += len(self.module.functions[name])
+            if self._lines >= PART_LINES:
+                self._start()
+        self._taken = len(names)
+        if is_last and self._waiting:
+            self._start()
+
+    def _start(self) -> None:
+        text, self._waiting, self._lines = self.module.text(self._waiting), [], 0
+        self._parts.append((text, self._pool.submit(engine.object_code, text, self.module.target) if self._pool else Future()))
+
+    def finish(self) -> list[bytes]:
+        """The object code of each part. The caller works from the last part back, until it meets the helpers."""
+        own = {future: engine.object_code(text, self.module.target) for text, future in reversed(self._parts) if future.cancel()}
+        return [own.get(future) or future.result() for _, future in self._parts]
