@@ -80,7 +80,7 @@ def test_powers_of_the_base_have_whole_logarithms():
 def test_float64_formulas_keep_float64_accuracy():
     x = np.linspace(0.01, 60, 500)
     for name in ("exp2", "log2", "log10", "i0"):
-        np.testing.assert_allclose(getattr(cnp, name)(x), getattr(np, name)(x), rtol=3e-15, err_msg=name)
+        np.testing.assert_allclose(ct.jit(getattr(cnp, name))(x), getattr(np, name)(x), rtol=3e-15, err_msg=name)
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+import numpy as np
+
 from canter import dtypes, ops
 from canter.core import Array
 from canter.dtypes import BOOL, COMPLEX, FLOAT, INEXACT, INTEGER, SIGNED, UNSIGNED, Kind
@@ -95,14 +97,14 @@ def _overshoots(rest: Value, y: Value) -> Value:
 fmod = _binary("fmod", "The remainder with the sign of `x`, as in C.", _remainder_toward_zero, numeric)
 
 
-@formula(numeric)
+@formula(numeric, np.remainder)
 def remainder(x: Value, y: Value) -> Value:
     """`x % y`, with the sign of `y`. An integer modulo zero is zero."""
     rest = _remainder_toward_zero(x, y)
     return rest if holds(x, UNSIGNED) else ops.select(_overshoots(rest, y), rest + y, rest)
 
 
-@formula(numeric)
+@formula(numeric, np.floor_divide)
 def floor_divide(x: Value, y: Value) -> Value:
     """`x // y`: the quotient, rounded down."""
     if holds(x, UNSIGNED):

@@ -48,6 +48,11 @@ def is_plain(*arrays: Any) -> bool:
     return all(type(x) in PLAIN for x in arrays)
 
 
+def host_data(x: Array) -> np.ndarray | None:
+    """The array's data, if nothing is being traced and one of NumPy's own functions can work on it."""
+    return x._data if type(x) in PLAIN and active_builder() is None and x._data.dtype.isbuiltin == 1 else None
+
+
 @functools.lru_cache(maxsize=4096)
 def _plan(formula: Callable[..., Any], static: tuple[Any, ...], *types: Any) -> Callable[..., Sequence[np.ndarray]]:
     block = build(lambda *values: formula(*values, *static), map(TensorType, types[::2], types[1::2]))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,12 +22,16 @@ def _is_native(*values: Value) -> bool:
     return all(value.dtype.isbuiltin == 1 and ops.working_dtype(value.dtype) == value.dtype for value in values)
 
 
+def _total_dtype(kind: OpKind, x: Value) -> dtypes.DType:
+    """Floats are summed in 64 bits, as the evaluator sums them."""
+    return np.result_type(x.dtype, np.float64) if kind is ops.add and x.dtype.kind in "fc" else x.dtype
+
+
 def _reduce(op: Op) -> Step | None:
     kind, x, start = ops.combiner_kind(op["body"]), op.operands[0], ops.known(op.operands[1])
     if kind is None or start is None or not _is_native(x):
         return None
-    total = np.result_type(x.dtype, np.float64) if kind is ops.add and x.dtype.kind in "fc" else x.dtype
-    reduce, axes, initial = UFUNCS[kind].reduce, op["dimensions"], start[()]
+    reduce, axes, total, initial = UFUNCS[kind].reduce, op["dimensions"], _total_dtype(kind, x), start[()]
     return lambda x, _: reduce(x, axes, total, None, False, initial)
 
 
@@ -44,17 +49,13 @@ def _matrix_product(op: Op) -> Step | None:
     return lambda a, b: (a.reshape(math.prod(rows), a.shape[-1]) @ b).reshape(op.result.shape)
 
 
-def _sort_values(op: Op) -> Step | None:
-    keys, (x, *others) = ops.sort_keys(op["comparator"]), op.operands
-    if others or not keys or keys[0].descending or keys[0].value.op or not _is_native(x):
+def _running_total(op: Op) -> Step | None:
+    kind, x = ops.combiner_kind(op["body"]), op.operands[0]
+    scan = ops.scan_axis(x.shape, op.attributes)
+    if kind is None or scan is None or scan[1] or not _is_native(x):
         return None
-
-    def sort(x: np.ndarray) -> np.ndarray:
-        # NumPy leaves the signs of zeros and NaNs unordered, and the total order does not.
-        is_tricky = x.dtype.kind == "f" and np.signbit(x[~(np.abs(x) > 0)]).any()
-        return Evaluation().apply(op, [x])[0] if is_tricky else np.sort(x, op["dimension"])
-
-    return sort
+    accumulate, total = UFUNCS[kind].accumulate, _total_dtype(kind, x)
+    return lambda x, _: accumulate(x, scan[0], total)
 
 
 def _take(op: Op) -> Step | None:
@@ -78,9 +79,10 @@ def _slice(op: Op) -> Step:
 _SHORTCUTS: dict[OpKind, Callable[[Op], Step | None]] = {
     ops.reduce: _reduce,
     ops.dot_general: _matrix_product,
-    ops.sort: _sort_values,
+    ops.reduce_window: _running_total,
     ops.gather: _take,
     ops.slice: _slice,
+    ops.reshape: lambda op: operator.methodcaller("reshape", op["shape"]),
 }
 
 
@@ -103,7 +105,10 @@ def _step(op: Op) -> Step:
 def as_function(block: Block) -> Callable[..., Sequence[np.ndarray]]:
     """The block as a function that returns a list. The caller silences NumPy's floating-point warnings."""
     constants = {op.result: ops.known(op.result) for op in block.ops if op.kind is ops.literal}
-    work = [op for op in block.ops if op.kind is not ops.literal]
+    for op in block.ops:
+        if op.kind is ops.broadcast_in_dim and op.operands[0] in constants:  # a view, so it holds no memory
+            constants[op.result] = _step(op)(constants[op.operands[0]])
+    work = [op for op in block.ops if not (op.results and op.results[0] in constants)]
     if len(work) == 1 and len(block.results) == 1 and work[0].results == block.results:
         only, given = work[0], len(block.parameters)
         if tuple(only.inputs[:given]) == block.parameters and all(x in constants for x in only.inputs[given:]):

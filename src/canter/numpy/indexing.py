@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ from canter.dtypes import INEXACT, UNSIGNED, DType
 from canter.errors import OutOfRangeError, ShapeError
 from canter.numpy.axes import common_shape, no_out, one_of, replaced, require
 from canter.numpy.conversion import ArrayLike, as_integers, asarray
-from canter.numpy.dispatch import PLAIN, check_all, run
+from canter.numpy.dispatch import PLAIN, check_all, host_data, run
 from canter.numpy.shapes import flat_or_axis
 from canter.numpy.subscripts import Selection, index_vectors, normalised, parse, sliced
 from canter.ops.constraints import size_at_most
@@ -136,6 +137,10 @@ def take(
     """
     no_out(out)
     (x, axis), index = flat_or_axis(a, axis), as_integers(indices, "indices")
+    data, picks = host_data(x), host_data(index)
+    if mode is None and data is not None and picks is not None and picks.dtype.kind == "i":
+        with contextlib.suppress(IndexError):
+            return type(x)(np.asarray(data.take(picks, axis)))
     if mode in ("wrap", "raise"):
         index, size = asarray(index, int if index.dtype.itemsize < 4 else None), x.sizes[axis]
         if mode == "raise":

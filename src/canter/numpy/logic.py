@@ -20,7 +20,6 @@ from canter.numpy.dispatch import named
 from canter.numpy.ufuncs import Formula, Ufunc, common, floating, formula, logical, ufunc
 from canter.program import Value
 
-
 _never = ufunc("never", None, lambda x: _everywhere(x, False))
 _limits = functools.cache(dtypes.limits)
 
@@ -94,7 +93,7 @@ isnan = ufunc("isnan", "Whether each element is NaN.", lambda x: ops.not_equal(x
 isfinite = ufunc("isfinite", "Whether each element is neither infinite nor NaN.", _is_finite)
 
 
-@formula()
+@formula(common, np.isinf)
 def isinf(x: Value) -> Value:
     """Whether each element is infinite."""
     return _is_infinite(x)
@@ -112,7 +111,7 @@ def isneginf(x: Value) -> Value:
     return _is_exactly(x, -np.inf)
 
 
-@formula()
+@formula(common, np.signbit)
 def signbit(x: Value) -> Value:
     """Whether the sign bit is set, as it is for -0."""
     return has_sign_bit(x)

@@ -6,13 +6,15 @@ import builtins
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from canter import dtypes, ops
 from canter.core import Array
 from canter.dtypes import BOOL, INTEGER, UNSIGNED, DType
 from canter.numpy import arithmetic
 from canter.numpy.axes import Axes, many_axes, no_out, one_axis, replaced, require
 from canter.numpy.conversion import ArrayLike, asarray, convert, inexact_dtype, promote
-from canter.numpy.dispatch import named, run
+from canter.numpy.dispatch import host_data, named, run
 from canter.numpy.logic import either, equal, isclose, isnan, not_equal
 from canter.numpy.shapes import atleast_1d, broadcast_to, flat_or_axis, reshape
 from canter.numpy.transcendental import sqrt
@@ -147,6 +149,9 @@ def _place(name: str, doc: str, find: Callable[..., Value]) -> Callable[..., Arr
     def place(a: ArrayLike, axis: int | None = None, out: None = None, keepdims: bool | None = None) -> Array:
         no_out(out)
         x, along = flat_or_axis(a := asarray(a), axis)
+        if (data := host_data(a)) is not None and data.size:
+            found = getattr(data, name)(None if axis is None else along, keepdims=bool(keepdims))
+            return Array(np.asarray(found, dtypes.default(int)))
         result = run(_place_of, (x,), find, along, dtypes.default(int), bool(keepdims))
         return reshape(result, (1,) * a.ndim) if keepdims and axis is None else result
 
@@ -191,6 +196,15 @@ def mean(
     return convert(sum(x, axis, work, None, keepdims, None, where) / _count(x, axis, keepdims, where, work), dtype)
 
 
+def _variance(x: Value, axes: tuple[int, ...], lost: int, keepdims: bool) -> Value:
+    centre = _mean(x, axes, x.dtype, False)
+    gap = x - ops.broadcast_in_dim(centre, shape=x.shape, broadcast_dimensions=ops.free_axes(x.rank, axes))
+    freedom = ops.constant(sizes.product(x.shape[axis] for axis in axes) - lost, x.dtype)
+    return _keeping(
+        ops.reduce_with(ops.add, gap * gap, axes) / ops.select(freedom > 0, freedom, np.nan), x, axes, keepdims
+    )
+
+
 def var(
     a: ArrayLike,
     axis: Axes = None,
@@ -208,6 +222,8 @@ def var(
     require(correction is None or (type(ddof) is int and ddof == 0), "give either ddof or correction, not both")
     x, lost = asarray(a), ddof if correction is None else correction
     dtype = dtypes.real_part(mean_dtype(x, dtype))
+    if where is None and mean is None and type(lost) is int and x.dtype == dtype in (dtypes.float32, dtypes.float64):
+        return run(_variance, (x,), many_axes(axis, x.ndim), lost, bool(keepdims))
     wanted = [(ops.working_dtype(inexact_dtype(each)), False) for each in (x.dtype, dtype)]
     x = convert(x, dtypes.promote(*wanted)[0])
     gap = x - (_average(x, axis, keepdims=True, where=where) if mean is None else asarray(mean, x.dtype))

@@ -14,7 +14,7 @@ from canter.errors import OutOfRangeError, ShapeError
 from canter.numpy.arithmetic import holds
 from canter.numpy.axes import one_axis, one_of, require
 from canter.numpy.conversion import ArrayLike, as_inexact, as_integers, asarray, promote
-from canter.numpy.dispatch import is_plain, run
+from canter.numpy.dispatch import host_data, is_plain, run
 from canter.numpy.logic import either
 from canter.numpy.shapes import flat_or_axis, flip
 from canter.program import Value, sizes
@@ -57,6 +57,9 @@ def sort(
 ) -> Array:
     """The elements in order along an axis, or with `None` flattened."""
     x, axis = flat_or_axis(a, axis)
+    # NumPy leaves -0 and 0 in either order.
+    if (data := host_data(x)) is not None and not descending and (data.dtype.kind in "biu" or data.all()):
+        return type(x)(np.sort(data, axis))
     return run(_sort, (x,), axis, bool(descending), weak=x.weak)
 
 
@@ -72,7 +75,10 @@ def argsort(
 ) -> Array:
     """The indices that sort along an axis. Equal elements keep their order."""
     x, axis = flat_or_axis(a, axis)
-    return run(_order, (x,), axis, bool(descending), dtypes.canonical(int if dtype is None else dtype))
+    dtype = dtypes.canonical(int if dtype is None else dtype)
+    if (data := host_data(x)) is not None and not descending:
+        return Array(data.argsort(axis, "stable").astype(dtype))
+    return run(_order, (x,), axis, bool(descending), dtype)
 
 
 def lexsort(keys: Sequence[ArrayLike], axis: int = -1) -> Array:

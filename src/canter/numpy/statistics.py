@@ -11,7 +11,7 @@ from canter.errors import ShapeError, UnsupportedError
 from canter.numpy.arithmetic import clip, conj, imag, maximum, real
 from canter.numpy.axes import Axes, many_axes, replaced, require
 from canter.numpy.conversion import ArrayLike, as_inexact, as_integers, asarray, convert, promote
-from canter.numpy.creation import full, linspace, ones, zeros
+from canter.numpy.creation import full, linspace, zeros
 from canter.numpy.dispatch import size_from
 from canter.numpy.joining import concatenate, unstack
 from canter.numpy.logic import either, equal, make_complex

@@ -46,7 +46,7 @@ atan2 = arctan2 = ufunc("arctan2", "The angle of the point `(x, y)`, given `y` a
 nextafter = ufunc("nextafter", "The float next to `x` in the direction of `y`.", ops.next_after, floating, 2)
 
 
-@formula(floating)
+@formula(floating, np.exp2)
 def exp2(x: Value) -> Value:
     """`2 ** x`, exact for whole numbers."""
     if holds(x, COMPLEX):
@@ -69,13 +69,13 @@ def _logarithm(x: Value, base: int) -> Value:
     return rest + count if base == 2 else rest + count * _LOG10_OF_2[1] + count * _LOG10_OF_2[0]
 
 
-@formula(floating)
+@formula(floating, np.log2)
 def log2(x: Value) -> Value:
     """The logarithm to base 2, exact for powers of two."""
     return _logarithm(x, 2)
 
 
-@formula(floating)
+@formula(floating, np.log10)
 def log10(x: Value) -> Value:
     """The logarithm to base 10."""
     return _logarithm(x, 10)
@@ -89,19 +89,19 @@ def _log_of_sum(x: Value, y: Value, log_base: float) -> Value:
     return high + ops.log_plus_one(ops.exponential(gap * log_base)) / log_base
 
 
-@formula(floating)
+@formula(floating, np.logaddexp)
 def logaddexp(x: Value, y: Value) -> Value:
     """`log(exp(x) + exp(y))`, without overflow."""
     return _log_of_sum(x, y, 1)
 
 
-@formula(floating)
+@formula(floating, np.logaddexp2)
 def logaddexp2(x: Value, y: Value) -> Value:
     """`log2(2 ** x + 2 ** y)`, without overflow."""
     return _log_of_sum(x, y, math.log(2))
 
 
-@formula(floating)
+@formula(floating, np.hypot)
 def hypot(x: Value, y: Value) -> Value:
     """`sqrt(x * x + y * y)`, without overflow."""
     require(holds(x, FLOAT), "hypot takes real numbers", DTypeError)
@@ -141,7 +141,7 @@ def angle(z: ArrayLike, deg: bool = False) -> Array:
     return rad2deg(result) if deg else result
 
 
-@formula(floating)
+@formula(floating, np.copysign)
 def copysign(x: Value, y: Value) -> Value:
     """The magnitude of `x` with the sign of `y`."""
     return ops.select(has_sign_bit(y), -abs(x), abs(x))

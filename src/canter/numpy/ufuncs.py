@@ -47,13 +47,17 @@ def _spread(*arguments: Any) -> Value:
     return formula(*broadcast_values(*values))
 
 
-def _eager_plan(formula: Formula, typing: Typing, operands: tuple[Any, ...]) -> Callable[..., Array]:
+def _eager_plan(
+    formula: Formula, typing: Typing, host: np.ufunc | None, operands: tuple[Any, ...]
+) -> Callable[..., Array]:
     """A function for operands of these types and any shapes. The formula is traced on scalars; NumPy broadcasts."""
     targets, weak = typing(*map(type_of, operands))
     given = [x.dtype if isinstance(x, Array) else target for x, target in zip(operands, targets)]
     numbers = [(place, given[place]) for place, x in enumerate(operands) if not isinstance(x, Array)]
     block = build(lambda *values: formula(*map(ops.cast, values, targets)), [TensorType((), each) for each in given])
     function, (result,) = as_function(block), block.results
+    if host and {*given} == {*targets} <= {dtypes.float32, dtypes.float64}:
+        function = lambda *data: [np.asarray(host(*data))]  # noqa: E731
     make = WeakArray if weak and result.dtype != dtypes.bool_ else Array
     ignores_an_operand = not {result, *(x for op in block.ops for x in op.operands)} >= set(block.parameters)
 
@@ -73,8 +77,10 @@ def _eager_plan(formula: Formula, typing: Typing, operands: tuple[Any, ...]) -> 
     return plan
 
 
-def ufunc(name: str, doc: str | None, formula: Formula, typing: Typing = common, arity: int = 1) -> Ufunc:
-    """The public function for a formula."""
+def ufunc(
+    name: str, doc: str | None, formula: Formula, typing: Typing = common, arity: int = 1, host: np.ufunc | None = None
+) -> Ufunc:
+    """The public function for a formula. Eager calls on floats go to `host`, if NumPy has the whole formula."""
     plans: dict[tuple[Any, ...], Callable[..., Array]] = {}
 
     def general(*given: Any) -> Array:
@@ -83,7 +89,7 @@ def ufunc(name: str, doc: str | None, formula: Formula, typing: Typing = common,
         operands = tuple([operand(x) for x in given])
         if active_builder() is None and (key := _key(operands)[0]) is not None:
             if key not in plans:
-                plans[key] = _eager_plan(formula, typing, operands)
+                plans[key] = _eager_plan(formula, typing, host, operands)
             return plans[key](_key(operands)[1])
         targets, weak = typing(*map(type_of, operands))
         arrays = [convert(x, dtype, type_of(x)[1]) for x, dtype in zip(operands, targets)]
@@ -120,7 +126,7 @@ def _key(operands: tuple[Any, ...]) -> tuple[Any, list[Any]]:
     return tuple(key), data
 
 
-def formula(typing: Typing = common) -> Callable[[Formula], Ufunc]:
+def formula(typing: Typing = common, host: np.ufunc | None = None) -> Callable[[Formula], Ufunc]:
     """Decorates a formula of several ops. Narrow floats go through it as float32, and are rounded once."""
 
     def decorate(function: Formula) -> Ufunc:
@@ -131,6 +137,6 @@ def formula(typing: Typing = common) -> Callable[[Formula], Ufunc]:
             result = function(*[ops.cast(x, work) if x.dtype == dtype else x for x in values])
             return ops.cast(result, dtype) if result.dtype == work else result
 
-        return ufunc(function.__name__, function.__doc__, widened, typing, function.__code__.co_argcount)
+        return ufunc(function.__name__, function.__doc__, widened, typing, function.__code__.co_argcount, host)
 
     return decorate
