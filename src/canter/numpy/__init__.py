@@ -3,7 +3,7 @@
 import importlib as _importlib
 import sys as _sys
 from math import e, inf, nan, pi
-from types import ModuleType as _ModuleType
+from typing import Any as _Any
 
 from numpy import euler_gamma, get_printoptions, index_exp, printoptions, s_, set_printoptions
 
@@ -355,7 +355,7 @@ __array_api_version__ = _methods.API_VERSIONS[0]
 ndarray, newaxis, abs = _Array, None, absolute
 
 
-def __getattr__(name: str) -> _ModuleType:
+def __getattr__(name: str) -> _Any:
     if name in ("linalg", "fft"):
         return _importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -34,9 +34,14 @@ def as_int(value: Any, what: str) -> int:
     return operator.index(value)
 
 
+def is_nested(item: Any) -> bool:
+    """Whether this is a sequence or an array with dimensions, and so not one number."""
+    return isinstance(item, Iterable) and getattr(item, "ndim", None) != 0
+
+
 def as_tuple(items: Any) -> tuple[Any, ...]:
     """One item or a sequence of them, as a tuple."""
-    return tuple(items) if isinstance(items, Iterable) and getattr(items, "ndim", 1) else (items,)
+    return tuple(items) if is_nested(items) else (items,)
 
 
 def one_axis(axis: Any, rank: int) -> int:
@@ -65,12 +70,12 @@ def replaced(items: Sequence[Any], axis: int, *new: Any) -> tuple[Any, ...]:
 
 def common_shape(*shapes: Shape) -> Shape:
     """The shape that these broadcast to. Where symbolic sizes leave a doubt, broadcasting to it adds a check."""
-    result = list[Size](max(shapes, key=len, default=()))
+    result = list[Size]([1] * max(map(len, shapes), default=0))
     for shape in shapes:
         for axis, size in enumerate(shape, len(result) - len(shape)):
             if size == 1 or size == (other := result[axis]):
                 continue
-            if sizes.differ(size, other) and sizes.differ(size, 1) and sizes.differ(other, 1):
+            if other != 1 and sizes.differ(size, other) and sizes.differ(size, 1) and sizes.differ(other, 1):
                 listed = " and ".join(map(str, shapes))
                 raise ShapeError(f"the shapes {listed} cannot be broadcast together", location=caller())
             result[axis] = size if other == 1 else sizes.broadcast(other, size)

@@ -32,7 +32,7 @@ def _reduce(op: Op) -> Step | None:
     if kind is None or start is None or not _is_native(x):
         return None
     reduce, axes, total, initial = UFUNCS[kind].reduce, op["dimensions"], _total_dtype(kind, x), start[()]
-    return lambda x, _: reduce(x, axes, total, None, False, initial)
+    return lambda x, _: reduce(x, axes, total, initial=initial)
 
 
 def _matrix_product(op: Op) -> Step | None:

@@ -144,9 +144,9 @@ def _einsum(*arguments: Any) -> Value:
     lengths, dtype = _lengths(terms, shapes), values[0].dtype if dtype is None else dtype
     stretched = {label for term, shape in zip(terms, shapes) for label, size in zip(term, shape) if size != 1}
     work = []
-    for x, term in zip(values, terms):
-        kept = [axis for axis, label in enumerate(term) if x.shape[axis] != 1 or label not in stretched]
-        work.append((ops.reshape(x, shape=[x.shape[axis] for axis in kept]), [term[axis] for axis in kept]))
+    for x, labels in zip(values, terms):
+        kept = [axis for axis, label in enumerate(labels) if x.shape[axis] != 1 or label not in stretched]
+        work.append((ops.reshape(x, shape=[x.shape[axis] for axis in kept]), [labels[axis] for axis in kept]))
     users = Counter([*output, *(label for _, term in work for label in set(term))])
     work = [_alone(x, term, {label for label in term if users[label] > 1}, dtype) for x, term in work]
     for step in _order([term for _, term in work], output, lengths)[0] if path is None else path:

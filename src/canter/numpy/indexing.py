@@ -18,7 +18,7 @@ from canter.numpy.dispatch import PLAIN, check_all, host_data, run
 from canter.numpy.shapes import flat_or_axis
 from canter.numpy.subscripts import Selection, index_vectors, normalised, parse, sliced
 from canter.ops.constraints import size_at_most
-from canter.program import Size, Value, sizes
+from canter.program import Shape, Size, Value, sizes
 
 MODES = (None, "clip", "fill", "drop", "promise_in_bounds")
 
@@ -72,7 +72,7 @@ def _gather(x: Value, indices: Sequence[Value], selection: Selection) -> Value:
 def _read(x: Value, *arguments: Any) -> Value:
     *indices, selection, wrap_negative, fills = arguments
     fill = indices.pop() if fills else None
-    result, picked = sliced(x, selection.spans), ()
+    result, picked = sliced(x, selection.spans), Shape()
     if indices:
         lengths = [x.shape[axis] for axis in selection.picked_axes]
         indices = normalised(indices, lengths, wrap_negative)

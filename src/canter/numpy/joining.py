@@ -9,7 +9,7 @@ from typing import Any
 from canter import dtypes, ops
 from canter.core import Array, as_shape
 from canter.errors import ArgumentError
-from canter.numpy.axes import as_int, no_out, one_axis, require
+from canter.numpy.axes import as_int, is_nested, no_out, one_axis, require
 from canter.numpy.conversion import ArrayLike, asarray, promote
 from canter.numpy.dispatch import run, run_all
 from canter.numpy.shapes import atleast_1d, atleast_2d, atleast_3d, expand_dims, ravel, slice_along, squeeze, transpose
@@ -107,8 +107,8 @@ def _split(x: Value, axis: int, cuts: Shape | int, evenly: bool) -> list[Value]:
 
 
 def _sections(ary: ArrayLike, given: Any, axis: int, evenly: bool) -> list[Array]:
-    x, is_list = asarray(ary), isinstance(given, Sequence) or getattr(given, "ndim", 0)
-    cuts = as_shape(given) if is_list else as_int(given, "the number of sections")
+    x = asarray(ary)
+    cuts = as_shape(given) if is_nested(given) else as_int(given, "the number of sections")
     return run_all(_split, (x,), one_axis(axis, x.ndim), cuts, evenly, weak=x.weak)
 
 

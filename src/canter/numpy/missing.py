@@ -67,6 +67,6 @@ def _place(name: str, extreme: Callable[..., Array]) -> Callable[..., Array]:
 
 nansum, nancumsum = _filling(reductions.sum, ops.add), _filling(reductions.cumsum, ops.add)
 nanprod, nancumprod = _filling(reductions.prod, ops.multiply), _filling(reductions.cumprod, ops.multiply)
-nanmean, nanvar, nanstd = map(_masking, (reductions.mean, reductions.var, reductions.std))
+nanmean, nanvar, nanstd = _masking(reductions.mean), _masking(reductions.var), _masking(reductions.std)
 nanmax, nanmin = _extreme(reductions.max, ops.maximum), _extreme(reductions.min, ops.minimum)
 nanargmax, nanargmin = _place("argmax", nanmax), _place("argmin", nanmin)

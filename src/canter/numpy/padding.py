@@ -9,7 +9,7 @@ from canter import dtypes, ops
 from canter.core import Array, as_size, public_shape
 from canter.errors import ShapeError
 from canter.numpy.arithmetic import holds, minimum, rint
-from canter.numpy.axes import one_axis, one_of, replaced, require
+from canter.numpy.axes import is_nested, one_axis, one_of, replaced, require
 from canter.numpy.conversion import ArrayLike, asarray, convert
 from canter.numpy.creation import full, linspace, positions
 from canter.numpy.dispatch import run
@@ -38,14 +38,10 @@ _KEYWORDS = {
 }
 
 
-def _is_nested(item: Any) -> bool:
-    return isinstance(item, Sequence) or getattr(item, "ndim", 0) > 0
-
-
 def _pairs(given: Any, rank: int, what: str) -> list[tuple[Any, Any]]:
     """A value for before and after each axis, from anything that broadcasts to `(rank, 2)`."""
-    rows = [[given]] if not _is_nested(given) else given if any(map(_is_nested, given)) else [given]
-    fits = len(rows) in (1, rank) and all(_is_nested(row) and len(row) in (1, 2) for row in rows)
+    rows = [[given]] if not is_nested(given) else given if any(map(is_nested, given)) else [given]
+    fits = len(rows) in (1, rank) and all(is_nested(row) and len(row) in (1, 2) for row in rows)
     require(fits, f"{what} must be a number, a pair, or a pair for each of {rank} axes, not {given}", ShapeError)
     return [(row[0], row[-1]) for row in rows] * (rank if len(rows) == 1 else 1)
 
@@ -118,7 +114,7 @@ def pad(array: ArrayLike, pad_width: Any, mode: str | Callable[..., Any] = "cons
     one_of("mode", mode, _KEYWORDS)
     require(kwargs.keys() <= {_KEYWORDS[mode]}, f"the mode {mode!r} does not take {list(kwargs)}")
     option = next(iter(kwargs.values()), None)
-    if mode in ("constant", "empty") and not _is_nested(option):
+    if mode in ("constant", "empty") and not is_nested(option):
         fill = asarray(False if option is None else option, x.dtype)
         return run(_pad, (x, fill), *(tuple(pair[side] for pair in widths) for side in (0, 1)), weak=x.weak)
     if _KEYWORDS[mode] == "reflect_type":

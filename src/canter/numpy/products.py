@@ -184,4 +184,4 @@ def cross(
     u, v = [*x, 0][:3], [*y, 0][:3]
     if len(x) == len(y) == 2:
         return x[0] * y[1] - x[1] * y[0]
-    return stack([u[i] * v[j] - u[j] * v[i] for i, j in ((1, 2), (2, 0), (0, 1))], axisc)  # type: ignore[operator]
+    return stack([u[i] * v[j] - u[j] * v[i] for i, j in ((1, 2), (2, 0), (0, 1))], axisc)

@@ -116,7 +116,8 @@ def _precedes(a: Value, b: Value) -> Value:
 
 def _search(table: Value, x: Value, right: bool, dtype: DType) -> Value:
     """A binary search without branches: the count of earlier elements is found one bit at a time."""
-    (length,), found = table.shape, ops.full(x.shape, 0, dtype)
+    length: Any = table.shape[0]
+    found = ops.full(x.shape, 0, dtype)
     if not sizes.at_most(1, length):  # something must be there to read
         table = ops.concatenate(table, ops.full((1,), 0, table.dtype), dimension=0)
 
@@ -129,9 +130,8 @@ def _search(table: Value, x: Value, right: bool, dtype: DType) -> Value:
         for bit in reversed(range(length.bit_length())):
             found = refine(found, 1 << bit)
         return found
-    total = ops.constant(length, dtype)
-    top = ops.shift_left(1, (8 * dtype.itemsize - 1) - ops.count_leading_zeros(total))
-    length = total
+    length = ops.constant(length, dtype)
+    top = ops.shift_left(1, (8 * dtype.itemsize - 1) - ops.count_leading_zeros(length))
     return ops.loop(lambda _, step: step > 0, lambda found, step: (refine(found, step), step >> 1), [found, top])[0]
 
 

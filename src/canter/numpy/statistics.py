@@ -9,7 +9,7 @@ from canter import dtypes, ops
 from canter.core import Array, Dimension, as_size
 from canter.errors import ShapeError, UnsupportedError
 from canter.numpy.arithmetic import clip, conj, imag, maximum, real
-from canter.numpy.axes import Axes, many_axes, replaced, require
+from canter.numpy.axes import Axes, is_nested, many_axes, replaced, require
 from canter.numpy.conversion import ArrayLike, as_inexact, as_integers, asarray, convert, promote
 from canter.numpy.creation import full, linspace, zeros
 from canter.numpy.dispatch import size_from
@@ -147,7 +147,7 @@ def histogram2d(
     density: bool | None = None,
 ) -> tuple[Array, Array, Array]:
     """`histogram` for points in the plane: the counts, then the edges along each axis."""
-    is_pair = (isinstance(bins, Sequence) or getattr(bins, "ndim", 0)) and len(bins) == 2
+    is_pair = is_nested(bins) and len(bins) == 2
     counts, edges = _histogram(promote(x, y), bins if is_pair else [bins, bins], range, weights, density)
     return counts, edges[0], edges[1]
 
@@ -157,5 +157,5 @@ def histogramdd(
 ) -> tuple[Array, list[Array]]:
     """`histogram` for points that are the rows of a matrix."""
     require((points := asarray(sample)).ndim == 2, f"the sample must be a matrix, not {points.type}", ShapeError)
-    columns, is_list = unstack(points, axis=1), isinstance(bins, Sequence) or getattr(bins, "ndim", 0)
-    return _histogram(columns, bins if is_list else [bins] * len(columns), range, weights, density)
+    columns = unstack(points, axis=1)
+    return _histogram(columns, bins if is_nested(bins) else [bins] * len(columns), range, weights, density)
