@@ -75,7 +75,7 @@ def log2(x: Value) -> Value:
     return _logarithm(x, 2)
 
 
-@formula(floating, np.log10)
+@formula(floating, lambda x: np.log10(x, dtype=np.float64).astype(x.dtype))  # NumPy's float32 can miss whole results
 def log10(x: Value) -> Value:
     """The logarithm to base 10."""
     return _logarithm(x, 10)

@@ -21,6 +21,7 @@ from canter.program import TensorType, Value, active_builder, build, caller
 
 Ufunc = Callable[..., Array]
 Formula = Callable[..., Value]
+Host = Callable[..., Any]
 # From the operands' (dtype, weak) pairs: the type to convert each to, and whether a numeric result is weak.
 Typing = Callable[..., tuple[tuple[DType, ...], bool]]
 
@@ -47,9 +48,7 @@ def _spread(*arguments: Any) -> Value:
     return formula(*broadcast_values(*values))
 
 
-def _eager_plan(
-    formula: Formula, typing: Typing, host: np.ufunc | None, operands: tuple[Any, ...]
-) -> Callable[..., Array]:
+def _eager_plan(formula: Formula, typing: Typing, host: Host | None, operands: tuple[Any, ...]) -> Callable[..., Array]:
     """A function for operands of these types and any shapes. The formula is traced on scalars; NumPy broadcasts."""
     targets, weak = typing(*map(type_of, operands))
     given = [x.dtype if isinstance(x, Array) else target for x, target in zip(operands, targets)]
@@ -78,7 +77,7 @@ def _eager_plan(
 
 
 def ufunc(
-    name: str, doc: str | None, formula: Formula, typing: Typing = common, arity: int = 1, host: np.ufunc | None = None
+    name: str, doc: str | None, formula: Formula, typing: Typing = common, arity: int = 1, host: Host | None = None
 ) -> Ufunc:
     """The public function for a formula. Eager calls on floats go to `host`, if NumPy has the whole formula."""
     plans: dict[tuple[Any, ...], Callable[..., Array]] = {}
@@ -126,7 +125,7 @@ def _key(operands: tuple[Any, ...]) -> tuple[Any, list[Any]]:
     return tuple(key), data
 
 
-def formula(typing: Typing = common, host: np.ufunc | None = None) -> Callable[[Formula], Ufunc]:
+def formula(typing: Typing = common, host: Host | None = None) -> Callable[[Formula], Ufunc]:
     """Decorates a formula of several ops. Narrow floats go through it as float32, and are rounded once."""
 
     def decorate(function: Formula) -> Ufunc:
