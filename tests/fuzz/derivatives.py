@@ -25,7 +25,8 @@ def compare_derivatives(case, results):
     program, numbers = program.pruned(), np.random.default_rng(case.seed)
     arguments, function = case.calls[-1], as_function(program)
     varied = [i for i, x in enumerate(arguments) if x.dtype in DTYPES[:2]]
-    if not varied or not program.results:
+    rounds = any(op.kind is ops.reduce_precision for op in program.walk())  # whose derivative is a convention
+    if not varied or not program.results or rounds:
         return
 
     def placed(xs):

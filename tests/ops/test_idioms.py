@@ -46,3 +46,7 @@ def test_keys_are_recognised_in_a_comparator():
     program = build(lambda *xs: ops.sort_by_keys(xs, 0, 2, True), [TensorType((5,), dtypes.float32)] * 3)
     comparator = program.ops[0]["comparator"]
     assert ops.sort_keys(comparator) == [ops.SortKey(value, True, True) for value in comparator.parameters[:4:2]]
+
+
+def test_a_size_broadcast_to_an_empty_shape_keeps_that_shape():
+    assert evaluated(lambda x: ops.full((2, 0, 7), x.shape[0], dtypes.int32), X, symbolic=[3]).shape == (2, 0, 7)

@@ -40,7 +40,7 @@ def constant(value: Any, dtype: DType | None = None) -> Value:
         return size_tensor(values=values, shape=array.shape, dtype=dtypes.int64 if dtype is None else dtype)
     if dtype is not None and array.dtype != dtype:
         with np.errstate(all="ignore"):
-            array = (np.array(array.tolist()) if array.dtype == object else array).astype(dtype)
+            array = (np.array(array.tolist()).reshape(array.shape) if array.dtype == object else array).astype(dtype)
     return literal(value=Literal(array))
 
 
