@@ -27,12 +27,15 @@ def _check_size(exporter: FunctionExporter, op: Op, operands: list[Slot]) -> Seq
     holds = exporter.compare(
         "EQ" if op["relation"] == "==" else "LE", exporter.scalar(op["left"]), exporter.scalar(op["right"])
     )
+    # jaxlib allows the assertion no other attributes, so its condition carries them.
+    exporter.nodes[-1].extras = exporter.annotation(op)
     shown = {size: index for index, size in enumerate({x: 0 for x in op["message"] if symbols_in(x)})}
     message = "".join(f"{{{shown[x]}}}" if x in shown else str(x).replace("{", "(") for x in op["message"])
-    node = exporter.custom_call("shape_assertion", [holds, *map(exporter.scalar, shown)], (), exporter.annotation(op))
+    node = exporter.custom_call("shape_assertion", [holds, *map(exporter.scalar, shown)], (), {})
     node.fields |= {"has_side_effect": True, "api_version": 2}
     node.extras["error_message"] = message
-    return exporter.add(op, node)
+    exporter.nodes.append(node)
+    return ()
 
 
 def _define_size(exporter: FunctionExporter, op: Op, operands: list[Slot]) -> Sequence[Slot]:

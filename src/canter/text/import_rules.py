@@ -20,7 +20,7 @@ from canter.text.declared import check_fits, declared_types, foreign, true_dtype
 from canter.text.exporter import STAND_INS
 from canter.text.fields import schema
 from canter.text.import_sizes import read_dynamic
-from canter.text.importer import RULES, FunctionImporter, named_regions
+from canter.text.importer import CHECKED, RULES, FunctionImporter, named_regions
 from canter.text.symbols import whole_symbols
 from canter.text.syntax import Node
 
@@ -112,6 +112,8 @@ def _custom_call(importer: FunctionImporter, node: Node) -> Sequence[Value]:
     require(target is not None, "a custom_call needs a call_target_name", FormatError)
     if f"@{target}" in dynamic.PLAIN_FORMS:
         return read_dynamic(importer, node, f"@{target}")
+    if target == "shape_assertion" and node.operands and importer.values.get(node.operands[0]) is CHECKED:
+        return ()
     operands = importer.operands(node)
     if target == "shape_assertion" and operands:
         parts: list[Any] = re.split(r"\{([0-9]{1,3})\}", str(attributes.get("error_message", "a shape is wrong")))

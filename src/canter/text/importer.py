@@ -39,8 +39,8 @@ from canter.text.syntax import AnnotatedLocation, Dictionary, Dynamic, Node, Reg
 _ALIASES = {"chlo.tan": "stablehlo.tan", "arith.constant": "stablehlo.constant", "chlo.constant": "stablehlo.constant"}
 _FUNCTION_KEYS = {"sym_name", "sym_visibility", "function_type", "arg_attrs", "res_attrs", "canter.symbols"}
 _NEEDS_COUNTS = {"stablehlo.all_gather": "all_gather_dim", "stablehlo.reduce_scatter": "scatter_dimension"}
-_FOR_CANTER = {"canter.check", "canter.check_size", "canter.print", "canter.checkpoint", "canter.stop_gradient"}
-_FOR_CANTER |= {"canter.scan"}
+_CHECKS = ("canter.check", "canter.check_size", "canter.print")
+_FOR_CANTER = (*_CHECKS, "canter.checkpoint", "canter.stop_gradient", "canter.scan")
 
 
 # By name, the ops that take more than their attributes and regions to build.
@@ -56,6 +56,7 @@ class Skipped:
 
 
 _UNREAD = Skipped(None)
+CHECKED = Skipped(None)  # the condition of a check that has been added already
 
 
 class _HelperUsedError(Exception):
@@ -197,10 +198,13 @@ class FunctionImporter:
         extras, builder = node.extras, current_builder()
         if "canter.location" in extras:
             builder.location = annotations.decode_location(extras["canter.location"])
-        elif "canter.defines" in extras or (node.name == "stablehlo.custom_call" and "canter.op" in extras):
+        elif "canter.defines" in extras or extras.get("canter.op") in _CHECKS:
             builder.location = None  # an effect that had no location gains none
         if "canter.op" in extras:
             results = self._restored(node)
+            if extras["canter.op"] == "canter.check_size":
+                self.values.update(dict.fromkeys(node.results, CHECKED))
+                return True
             require(len(results) == len(node.results), "canter.op has another number of results", FormatError)
             self.values.update(
                 zip(node.results, map(conformed, results, declared_types(node), ["the result"] * len(results)))
