@@ -7,7 +7,7 @@ from typing import Any
 
 __version__ = "0.1.0"
 
-_MODULES = "debug distributed dtypes errors ir lax nn numpy optim profiler random scipy sharding tree".split()  # noqa: SIM905
+_MODULES = "debug distributed dtypes errors ir lax nn numpy optim profiler random scipy sharding tree tree_util".split()  # noqa: SIM905
 
 _EXPORTS = {
     "errors": "CanterError ArgumentError DeviceError DTypeError FileError FormatError InvalidValueError"

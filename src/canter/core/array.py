@@ -194,7 +194,7 @@ class Tracer(Array):
 
     @property
     def _data(self) -> np.ndarray:  # type: ignore[override]
-        if (array := concrete(self.value)) is not None:
+        if (array := concrete(self.value, self.builder.is_open)) is not None:
             return array
         if not self.builder.is_open:
             raise leaked(self)

@@ -40,11 +40,14 @@ def standing_for(parameters: Iterable[Value], arguments: Iterable[Value | np.nda
         _held.reset(token)
 
 
-def concrete(value: Value) -> np.ndarray | None:
-    """The value's elements, or None if they are not known until the program runs."""
+def concrete(value: Value, from_arguments: bool = True) -> np.ndarray | None:
+    """The value's elements, or None if they are not known until the program runs.
+
+    Without `from_arguments`, only a value that depends on no parameter at all is known.
+    """
     if (array := known(value)) is not None:
         return array
-    held = _held.get() or _Held()
+    held = (_held.get() if from_arguments else None) or _Held()
     return held.values[value] if _compute(held, value) else None
 
 
@@ -59,7 +62,7 @@ def _compute(held: _Held, goal: Value) -> bool:
                 held.values[wanted] = held.values[outer]
             else:
                 pending.append(outer)
-        elif (op := wanted.op if isinstance(wanted, Value) else _definition(wanted)) is None:
+        elif (op := wanted.op if isinstance(wanted, Value) else _definition(wanted)) is None or _is_local(op):
             return False
         elif missing := [each for each in _needs(op) if each not in held.values and each not in held.symbols]:
             pending += missing
@@ -67,6 +70,11 @@ def _compute(held: _Held, goal: Value) -> bool:
             with np.errstate(all="ignore"):
                 held.values.update(zip(op.results, held.apply(op, [held.values[x] for x in op.operands])))
     return True
+
+
+def _is_local(op: Op) -> bool:
+    """Whether the op's result belongs to one run or one device, as a random seed or a collective's does."""
+    return op.kind.repeats or op.kind.infer.__module__.startswith(("canter.ops.collectives", "canter.ops.sharding"))
 
 
 def _needs(op: Op) -> list[Value | Symbol]:

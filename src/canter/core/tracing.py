@@ -60,7 +60,7 @@ def as_value(x: Array) -> Value:
     builder = active_builder()
     while builder is not x.builder:
         if builder is None:
-            if (array := concrete(x.value)) is None:
+            if (array := concrete(x.value, from_arguments=False)) is None:
                 raise leaked(x)
             return ops.constant(array)  # it depends on no argument, like a table that a function fills on first use
         builder = builder.parent

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import Any
 
-from canter import ops, transforms, tree
+from canter import dtypes, ops, transforms, tree
 from canter.core.array import Array
 from canter.core.dimension import as_size
 from canter.core.grad import require_function
@@ -16,6 +19,17 @@ from canter.errors import ArgumentError, InvalidValueError, OutOfRangeError, Sha
 from canter.ops.constraints import same_size
 from canter.program import Size, Value, caller
 from canter.transforms.batching import with_batch
+
+
+@dataclass(eq=False, repr=False)
+class NamedAxis:
+    """The axis of one call of `vmap`, as collectives within the function see it."""
+
+    size: Size
+    index: Array = field(init=False)
+
+
+named_axes: ContextVar[Mapping[Any, NamedAxis]] = ContextVar("named_axes", default=MappingProxyType({}))
 
 
 def _axes_of(axes: Any, structure: tree.Structure, name: str) -> list[int | None]:
@@ -56,6 +70,7 @@ def vmap(
     """`fun` applied to each slice of its arguments along `in_axes`, with the results stacked along `out_axes`.
 
     Each is an axis, None for no mapping, or a tree of those. Keyword arguments are mapped along axis 0.
+    Within `fun`, collectives such as `lax.pmean` reach the other slices through `axis_name`.
     """
     require_function(fun)
     in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
@@ -67,9 +82,14 @@ def vmap(
         paths = tree.names(inputs.child(0)) + tree.names(inputs.child(1))
         chosen = {i: (f"argument {path}", axis) for i, (path, axis) in enumerate(zip(paths, axes)) if axis is not None}
 
-        def on_example(*rows: Array) -> Any:
+        def on_example(axis: NamedAxis, index: Array, *rows: Array) -> Any:
             args, kwargs = inputs.unflatten((dict(enumerate(leaves)) | dict(zip(chosen, rows))).values())
-            return fun(*args, **kwargs)
+            axis.index = index
+            token = named_axes.set({**named_axes.get(), axis_name: axis})
+            try:
+                return fun(*args, **kwargs)
+            finally:
+                named_axes.reset(token)
 
         def on_batch(*arrays: Array) -> Any:
             names = [name for name, _ in chosen.values()]
@@ -79,11 +99,11 @@ def vmap(
             ]
             given = [] if axis_size is None else [("axis_size", as_size(axis_size))]
             size = _common_size(given + [(name, x.shape[0]) for name, x in zip(names, stacks)])
-            stacks = [ops.reshape(x, shape=(size, *x.shape[1:])) for x in stacks]
-            block, outputs, weak = trace_block(
-                on_example, [ops.row_type(x.type) for x in stacks], [x.weak for x in arrays]
-            )
-            results, flags = transforms.batch(block, stacks, [True] * len(stacks), size)
+            index, named = ops.iota(shape=(size,), dtype=dtypes.int32, iota_dimension=0), NamedAxis(size)
+            stacks = [index, *[ops.reshape(x, shape=(size, *x.shape[1:])) for x in stacks]]
+            types, weak = [ops.row_type(x.type) for x in stacks], [False, *[x.weak for x in arrays]]
+            block, outputs, weak = trace_block(functools.partial(on_example, named), types, weak)
+            results, flags = transforms.batch(block, stacks, [True] * len(stacks), size, named)
             placed = [_placed(*each, size) for each in zip(results, flags, _axes_of(out_axes, outputs, "out_axes"))]
             return outputs.unflatten(traced(placed, weak))
 

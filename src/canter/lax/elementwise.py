@@ -19,6 +19,9 @@ from canter.program import OpKind, Value
 
 def _op(kind: OpKind, doc: str, **attributes: Any) -> Callable[..., Array]:
     def function(*operands: Any) -> Array:
+        forms = {(x._data.shape, x._data.dtype) if type(x) is Array else None for x in operands}
+        if len(forms) == 1 and None not in forms:
+            return bind(kind, *operands, **attributes)
         arrays = same_shape(same_dtype(*operands))
         result = bind(kind, *arrays, **attributes)
         return result.with_weak(True) if all(x.weak for x in arrays) and result.dtype != dtypes.bool_ else result

@@ -23,9 +23,9 @@ def _where(mask: Value, on_true: Value, on_false: Value) -> Value:
 
 
 def _may_be_noticed(op: Op) -> bool:
-    """Whether running the op's regions for examples that do not take them could print, fail or never end."""
+    """Whether running the op's regions for examples that do not take them could print or fail."""
     inner = [each for region in op.regions for each in region.walk()]
-    return any((each.kind.has_effect and each.kind is not ops.check_size) or each.kind is ops.while_ for each in inner)
+    return any(each.kind.has_effect and each.kind is not ops.check_size for each in inner)
 
 
 @REGION_BATCHED(ops.optimization_barrier)
@@ -45,7 +45,8 @@ def _case(batcher: Batcher, op: Op) -> Batched:
     ((index,), (varies,)), flags = batcher.operands_of(op), ANY.of_op(op, batcher.is_batched)
     if not varies:
         return ops.case(index, branches=[_region(batcher, branch, (), flags) for branch in op["branches"]]), flags
-    if _may_be_noticed(op):
+    # A loop that a branch guards may never end for the examples that do not take it.
+    if _may_be_noticed(op) or any(each.kind is ops.while_ for branch in op.regions for each in branch.walk()):
         return batcher.in_turn(op)
     *others, results = [batcher.widen(*batcher.run(branch), flags) for branch in op["branches"]]
     for position, other in enumerate(others):
@@ -96,12 +97,12 @@ def _while(batcher: Batcher, op: Op) -> Batched:
 @REGION_BATCHED(ops.custom_derivative)
 def _custom(batcher: Batcher, op: Op) -> Batched:
     (operands, given), flags, rule = batcher.operands_of(op), [True] * len(op.results), op["rule"]
-    present_size = batcher.size
+    present_size, axis = batcher.size, batcher.axis
 
     def batched_rule(*values: Value) -> list[Value]:
         size = next((x.shape[0] for x, flag in zip(values, given) if flag), present_size)
         block = build(rule.apply, [ops.row_type(x.type) if flag else x.type for x, flag in zip(values, given * 2)])
-        return [with_batch(x, flag, size) for x, flag in zip(*batch(block, values, given * 2, size))]
+        return [with_batch(x, flag, size) for x, flag in zip(*batch(block, values, given * 2, size, axis))]
 
     body = _region(batcher, op["body"], given[: len(op["body"].parameters)], flags)
     return ops.custom_derivative(*operands, body=body, rule=ops.TangentRule(batched_rule)), flags

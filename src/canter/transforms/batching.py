@@ -29,8 +29,8 @@ def with_batch(x: Value, is_batched: bool, size: Size) -> Value:
 class Batcher:
     """A batching in progress."""
 
-    def __init__(self, size: Size) -> None:
-        self.size, self.replay = size, Replay()
+    def __init__(self, size: Size, axis: object = None) -> None:
+        self.size, self.axis, self.replay = size, axis, Replay()
         self.flags: dict[Value, bool] = {}
 
     def is_batched(self, value: Value) -> bool:
@@ -96,14 +96,14 @@ def on_all(op: Op, flags: Sequence[bool], size: Size, **changes: object) -> obje
     return op.kind(*[with_batch(x, flag, size) for x, flag in zip(op.operands, flags)], **{**op.attributes, **changes})
 
 
-def batch(block: Block, arguments: Sequence[Value], flags: Sequence[bool], size: Size) -> Batched:
+def batch(block: Block, arguments: Sequence[Value], flags: Sequence[bool], size: Size, axis: object = None) -> Batched:
     """Add the block to the current builder, applied to each example. `flags` say which arguments are batched.
 
-    Returns the results, and which of those are batched.
+    Returns the results, and which of those are batched. Collectives over `axis` are resolved.
     """
     try:
         with Builder() as draft:
-            results, found = Batcher(size).run(block, arguments, flags)
+            results, found = Batcher(size, axis).run(block, arguments, flags)
     except _SizeVaries:
         return _each_in_turn(block, arguments, flags, size), [True] * len(block.results)
     adopt(draft.ops)

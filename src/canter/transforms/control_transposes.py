@@ -63,9 +63,9 @@ class _Trip(Reverse):
     large product after the loop does the work of all the small ones.
     """
 
-    def __init__(self, replay: Replay, linear: Sequence[Value], sums: dict[Value, Value], draft: Builder) -> None:
+    def __init__(self, replay: Replay, linear: Sequence[Value], sums: dict[Value, Value], body: Block) -> None:
         super().__init__(replay, [*linear, *sums], sums)
-        self.captured, self.draft = set(sums), draft
+        self.captured, self.can_stack = set(sums), not any(op.kind.redefine for op in body.ops)
         self.products: list[tuple[Value, Op]] = []
 
     def add(self, value: Value, term: Value) -> None:
@@ -76,9 +76,8 @@ class _Trip(Reverse):
             super().add(value, term)
 
     def _is_worth_stacking(self, op: Op) -> bool:
-        if any(each.kind.redefine for each in self.draft.ops):
-            return False
-        return sum(sizes.typical(x.type.size) for x in op.operands) <= sizes.typical(op.result.type.size)
+        is_thin = sum(sizes.typical(x.type.size) for x in op.operands) <= sizes.typical(op.result.type.size)
+        return is_thin and self.can_stack
 
 
 def _over_all_trips(product: Op, lhs: Value, rhs: Value) -> Value:
@@ -103,7 +102,7 @@ def _scan(reverse: Reverse, op: Op, cotangents: Cotangents) -> Pairs:
         carried = [draft.parameter(x.type) for x in start]
         slices = [draft.parameter(ops.row_type(x.type)) for x in stacks]
         replay.values.update(zip(chosen(rows, is_known), slices[len(stacks) - sum(is_known) :]))
-        trip = _Trip(replay, [*state, *linear_rows], dict(zip(captured, carried[count:])), draft)
+        trip = _Trip(replay, [*state, *linear_rows], dict(zip(captured, carried[count:])), body)
         sums = trip.run(body, carried[:count] + spread(slices, cotangents[count:]))
         inputs = [*state, *captured, *linear_rows]
         results = _filled(reverse, map(sums.get, inputs), inputs)

@@ -1,0 +1,30 @@
+"""`canter.tree` under the names of `jax.tree_util`."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from canter import tree
+
+PyTreeDef = tree.Structure
+tree_all, tree_flatten, tree_leaves, tree_map = tree.all, tree.flatten, tree.leaves, tree.map
+tree_reduce, tree_structure, tree_unflatten = tree.reduce, tree.structure, tree.unflatten
+tree_transpose, tree_map_with_path = tree.transpose, tree.map_with_path
+tree_flatten_with_path, tree_leaves_with_path = tree.flatten_with_path, tree.leaves_with_path
+register_pytree_node, register_dataclass = tree.register_node, tree.register_dataclass
+
+
+def register_pytree_node_class(cls: Any) -> Any:
+    """Make a class with the methods `tree_flatten` and `tree_unflatten` a tree node. Works as a decorator."""
+    tree.register_node(cls, cls.tree_flatten, cls.tree_unflatten)
+    return cls
+
+
+class Partial(functools.partial[Any]):
+    """`functools.partial` as a tree of its arguments, so that it can be passed to a transformed function."""
+
+
+tree.register_node(
+    Partial, lambda f: ((f.args, f.keywords), f.func), lambda func, given: Partial(func, *given[0], **given[1])
+)
