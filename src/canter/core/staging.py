@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import enum
+import functools
 from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import Any
 
-from canter import ops, tree
+import numpy as np
+
+from canter import dtypes, ops, tree
 from canter.core.array import Array, Tracer
 from canter.core.execution import shared_runner
 from canter.core.tracing import as_value, trace_block
 from canter.errors import CanterError
-from canter.program import Block, Builder, Op, Program, Replay, Value, active_builder, caller, current_builder
+from canter.program import Block, Builder, Op, OpKind, Program, Replay, Value, active_builder, caller, current_builder
 
 
 def staged(function: Callable[..., Any], *operands: Array) -> Any:
@@ -24,7 +29,47 @@ def staged(function: Callable[..., Any], *operands: Array) -> Any:
         builder.location = caller()
         return tree.map(lambda value: Tracer(value, builder), function(*map(as_value, arrays)))
 
-    return in_trace(on_tracers, *operands)
+    if active_builder() is not None or any(x.on_device for x in operands):
+        return in_trace(on_tracers, *operands)
+    arrays = [x._data for x in operands]
+    try:
+        key = (_identity(function), dtypes.current_default_bits(), *[(x.shape, x.dtype) for x in arrays])
+    except _Unnamed:
+        return in_trace(on_tracers, *operands)
+    if (plan := _plans.get(key)) is None:
+        program, structure, _ = trace_block(on_tracers, [x.type for x in operands])
+        if _needs_compiling(program):
+            return structure.unflatten(run(program, operands))
+        if len(_plans) >= PLANS:
+            _plans.clear()
+        plan = _plans[key] = functools.partial(ops.evaluate, program), structure
+    try:
+        return plan[1].unflatten(map(Array, plan[0](arrays)))
+    except CanterError as error:
+        raise error.at(caller()) from None
+
+
+PLANS = 1024
+_plans: dict[Any, tuple[Callable[..., Any], tree.Structure]] = {}
+_CONSTANTS = (int, str, type(None), np.dtype, np.integer, type, enum.Enum, OpKind, range)
+
+
+class _Unnamed(Exception):
+    """A function depends on something that may change, or that is too large to be part of a key."""
+
+
+def _identity(item: Any, depth: int = 0) -> Any:
+    """A key that is equal for two of canter's own functions only if they trace alike: their code and its constants."""
+    if isinstance(item, _CONSTANTS):
+        return type(item), item
+    if isinstance(item, float):
+        return type(item), item.hex()
+    if depth < 5 and isinstance(item, tuple | list):
+        return type(item), *[_identity(part, depth + 1) for part in item]
+    if depth < 5 and type(item) is FunctionType and item.__module__.startswith("canter.") and not item.__kwdefaults__:
+        cells = [cell.cell_contents for cell in item.__closure__ or ()]
+        return item.__code__, *[_identity(part, depth + 1) for part in (*cells, *(item.__defaults__ or ()))]
+    raise _Unnamed
 
 
 def in_trace(function: Callable[..., Any], *operands: Array, known: bool = False) -> Any:
@@ -42,7 +87,7 @@ def in_trace(function: Callable[..., Any], *operands: Array, known: bool = False
 
 def run(program: Program, operands: Sequence[Array]) -> list[Array]:
     """Run a program once. It waits for a compile only if it holds a loop, or belongs on another device."""
-    if any(x.on_device for x in operands) or any(op.kind.name in _NEED_COMPILING for op in program.walk()):
+    if any(x.on_device for x in operands) or _needs_compiling(program):
         program, tables = _without_tables(program)
         return shared_runner(program)([*operands, *tables])
     try:
@@ -51,7 +96,8 @@ def run(program: Program, operands: Sequence[Array]) -> list[Array]:
         raise error.at(caller()) from None
 
 
-_NEED_COMPILING = {"stablehlo.while", "canter.scan", "sdy.manual_computation", "sdy.sharding_constraint"}
+def _needs_compiling(program: Program) -> bool:
+    return any(op.kind in (ops.while_, ops.scan) or op.kind.name.startswith("sdy.") for op in program.walk())
 
 
 def _without_tables(program: Program) -> tuple[Program, list[Array]]:

@@ -27,6 +27,8 @@ def axes_in(axes: Iterable[Any], rank: int) -> tuple[int, ...]:
 
 def same_dtype(*operands: Any) -> list[Array]:
     """The operands as arrays of one dtype. Weak ones adapt; others must agree, since `lax` does not promote."""
+    if (quick := _of_one_float_type(operands)) is not None:
+        return quick
     arrays = [*map(_loosely, operands)]
     if len(strong := {x.dtype for x in arrays if not x.weak}) > 1:
         names = " and ".join(sorted(map(dtypes.name, strong)))
@@ -40,6 +42,14 @@ def same_dtype(*operands: Any) -> list[Array]:
         return x if x.dtype == dtype else bind(ops.convert, x, dtype=dtype, weak=weak)
 
     return [*map(fitted, operands, arrays)]
+
+
+def _of_one_float_type(operands: Sequence[Any]) -> list[Array] | None:
+    """The common case, which needs no promotion: arrays of one floating type, and Python's real numbers."""
+    found = {x._data.dtype if type(x) is Array else None for x in operands if type(x) not in (int, float)}
+    if len(found) != 1 or (dtype := found.pop()) is None or dtype.kind != "f":
+        return None
+    return [as_array(x, dtype) for x in operands]
 
 
 def _loosely(x: Any) -> Array:

@@ -18,8 +18,7 @@ from canter.transforms.prefixes import prefixes
 
 def _cumulative(kind: OpKind, what: str) -> Callable[..., Array]:
     def function(operand: Any, axis: int = 0, reverse: bool = False) -> Array:
-        x = as_array(operand)
-        return staged(lambda value: ops.cumulative(kind, value, axis_in(axis, x.ndim), reverse), x)
+        return staged(lambda x: ops.cumulative(kind, x, axis_in(axis, x.rank), reverse), as_array(operand))
 
     function.__doc__ = f"The running {what} along an axis."
     return function

@@ -1,0 +1,168 @@
+"""What the transforms promise beyond their rules: edge values, effects, memory and the size of programs."""
+
+import numpy as np
+import pytest
+
+import canter as ct
+import canter.numpy as cnp
+from canter import lax, ops
+from canter.core import trace_block
+from canter.program import TensorType
+
+X = np.linspace(0.5, 3, 37, dtype=np.float32)
+
+
+def program(function, *shapes):
+    return trace_block(function, [TensorType(shape, ct.float32) for shape in shapes])[0]
+
+
+def kinds(block):
+    return [op.kind for op in block.walk()]
+
+
+def dropped(updates):
+    return cnp.sum(cnp.zeros(3).at[np.array([0, 7, 2])].add(updates, mode="drop"))
+
+
+def overwritten(updates):
+    return cnp.sum(cnp.zeros(3).at[np.array([1, 1, 2])].set(updates))
+
+
+def pooled(x):
+    return cnp.sum(lax.reduce_window(x, -np.inf, lax.max, (2,), (2,)))
+
+
+EDGES = {
+    "a fused operand of maximum": (lambda c: cnp.sum(cnp.maximum(X * X + c, 0)), X, np.ones(37)),
+    "ties in max": (cnp.max, [1.0, 3, 3, 2, 3, 3], [0, 0.25, 0.25, 0, 0.25, 0.25]),
+    "ties in maximum": (lambda x: cnp.sum(cnp.maximum(x, 1)), [0.0, 1, 2], [0, 0.5, 1]),
+    "ties in pooling go to the first": (pooled, [1.0, 1, 2, 3], [1, 0, 0, 1]),
+    "a dropped update": (dropped, [1.0, 2, 3], [1, 0, 1]),
+    "an overwritten update": (overwritten, [1.0, 2, 3], [0, 1, 1]),
+    "a zero in a product": (cnp.prod, [2.0, 0, 3], [0, 6, 0]),
+    "two zeros in a product": (cnp.prod, [0.0, 0, 3], [0, 0, 0]),
+    "zero to a power": (lambda x: cnp.sum(lax.pow(x, cnp.array([0.0, 1, 2]))), [0.0, 0, 0], [0, 1, 0]),
+    "the power of zero": (lambda y: cnp.sum(lax.pow(0.0, y)), [1.0, 2], [0, 0]),
+    "a value that is not selected": (lambda x: cnp.sum(cnp.where(x > 0, x, np.nan * cnp.floor(x))), [1.0, -1], [1, 0]),
+    "stop_gradient": (lambda x: cnp.sum(x * lax.stop_gradient(x)), [2.0, 3], [2, 3]),
+    "a scan of no steps": (lambda x: lax.scan(lambda s, r: (s * r, s), x[0], x[:0])[0], [2.0, 3], [1, 0]),
+    "a loop of no trips": (lambda x: lax.while_loop(lambda s: s < 0, cnp.sin, x[0]), [2.0, 3], [1, 0]),
+    "an empty argument": (lambda x: cnp.sum(cnp.cumsum(cnp.sort(x))), np.zeros(0), np.zeros(0)),
+}
+
+
+@pytest.mark.parametrize("name", EDGES)
+@pytest.mark.parametrize("run", [lambda f: f, ct.jit], ids=["eager", "compiled"])
+def test_gradients_at_edges(name, run):
+    f, x, expected = EDGES[name]
+    np.testing.assert_array_equal(run(ct.grad(f))(np.asarray(x, np.float32)), expected)
+
+
+def test_a_size_that_may_be_one_is_summed_over_only_when_it_repeats():
+    rows = [ct.InputInfo(((1, 3, 8),), ct.float32) for _ in range(2)]
+    gradient = ct.trace(ct.grad(lambda x, y: cnp.sum(x * y), (0, 1)), args=rows).evaluate
+    three, one = np.float32([1, 2, 3]), np.float32([5])
+    for x, y, expected in [(three, three, [three, three]), (three, one, [[5, 5, 5], [6]]), (one, three, [[6], [5, 5, 5]])]:
+        assert [g.tolist() for g in gradient(x, y)] == [list(each) for each in expected]
+
+
+def test_narrow_types_keep_their_own_cotangents():
+    def loss(w, x):
+        return cnp.sum(lax.dot(w, x, preferred_element_type=ct.float32) + x.astype(ct.float64))
+
+    found = ct.grad(loss, (0, 1))(cnp.ones((2, 2), ct.bfloat16), cnp.full(2, 3, ct.float16))
+    assert [(g.dtype, g.tolist()) for g in found] == [(ct.bfloat16, [[3, 3], [3, 3]]), (ct.float16, [3, 3])]
+
+
+def noisy(x):
+    ct.debug.print("at {}", x)
+    return cnp.sin(x)
+
+
+@pytest.mark.parametrize(
+    ("f", "lines"),
+    [
+        (noisy, 1),
+        (lambda x: (noisy(x), x)[1], 1),
+        (ct.checkpoint(noisy), 1),
+        (lambda x: lax.cond(x > 0, noisy, cnp.cos, x), 1),
+        (lambda x: lax.fori_loop(0, 3, lambda _, s: noisy(s), x), 3),
+        (lambda x: lax.while_loop(lambda s: s > 0.8, noisy, x), 2),
+    ],
+)
+def test_prints_come_once_under_grad_and_once_for_each_example(f, lines, capsys):
+    scalar, pair = ct.InputInfo((), ct.float32), ct.InputInfo((2,), ct.float32)
+    ct.trace(ct.grad(f), args=[scalar]).evaluate(1.0)
+    assert capsys.readouterr().out.count("at ") == lines
+    ct.trace(ct.vmap(f), args=[pair]).evaluate(np.ones(2, np.float32))
+    assert capsys.readouterr().out.count("at ") == 2 * lines
+
+
+def checked(x):
+    ops.check(x.value > 0, "not positive: ", x.value)
+    return x
+
+
+def test_checks_survive_and_name_the_example_that_fails():
+    with pytest.raises(ct.InvalidValueError, match="not positive: -2"):
+        ct.vmap(ct.grad(checked))(np.float32([1, -2, 3]))
+
+
+def test_a_check_in_a_branch_sees_only_the_examples_that_take_it():
+    assert ct.vmap(lambda x: lax.cond(x > 0, checked, cnp.negative, x))(np.float32([1, -2])).tolist() == [1, 2]
+
+
+def test_a_scan_keeps_nothing_for_each_trip_that_is_the_same_on_all():
+    def loss(w, h):
+        return cnp.sum(lax.scan(lambda h, _: (cnp.tanh(h @ cnp.exp(w)), None), h, length=1000)[0])
+
+    block = program(ct.grad(loss), (16, 16), (16,))
+    assert kinds(block).count(ops.scan) == 2
+    assert max(x.type.size for op in block.walk() for x in op.results) == 1000 * 16
+
+
+def test_checkpoint_keeps_only_the_state_of_each_trip():
+    def stacks(wrap):
+        step = wrap(lambda h, _: (cnp.sin(cnp.sin(cnp.sin(h))), None))
+        block = program(ct.grad(lambda h: lax.scan(step, h, length=9)[0]), ())
+        return sum(x.shape == (9,) for op in block.ops for x in op.results)
+
+    assert (stacks(lambda f: f), stacks(ct.checkpoint)) == (3, 1)
+
+
+def test_a_counted_while_needs_no_size_from_data():
+    def f(x):
+        return lax.while_loop(lambda s: s[0] < 4, lambda s: (s[0] + 1, s[1] * x), (1, x))[1]
+
+    assert not {ops.while_, ops.define_size} & set(kinds(program(ct.grad(f), ())))
+    assert ct.grad(f)(2.0) == 32
+
+
+def test_the_gradient_of_a_product_is_two_products_and_no_transpose():
+    found = kinds(program(lambda x, w, g: ct.vjp(cnp.matmul, x, w)[1](g), (2, 3), (3, 4), (2, 4)))
+    assert found == [ops.dot_general] * 2
+
+
+def test_long_programs_meet_no_recursion_limit():
+    def chain(x):
+        for _ in range(1200):
+            x = lax.neg(x)
+        return x * x if x > 0 else x
+
+    assert ct.grad(chain)(3.0) == 6
+    assert ct.vmap(lambda x: ct.jvp(lambda y: sum([y] * 1200), (x,), (x,))[1])(np.float32([1])) == 1200
+
+
+def test_nested_loops_are_differentiated_in_proportion_to_their_depth():
+    def nest(depth, x):
+        return lax.fori_loop(0, 2, lambda _, s: nest(depth - 1, s), x) if depth else cnp.sin(x)
+
+    assert kinds(program(ct.grad(lambda x: nest(12, x)), ())).count(ops.scan) == 24
+
+
+def test_a_traced_function_is_differentiated_and_batched_at_other_sizes():
+    def f(x):
+        return lax.scan(lambda s, row: (s * ct.nn.relu(row), None), 1.0, x)[0]
+
+    loaded = ct.trace(f, args=[ct.InputInfo(((1, 4, 9),), ct.float32)])
+    assert ct.vmap(ct.grad(loaded))(np.float32([[2, 3, 4], [1, 0, 5]])).tolist() == [[12, 8, 6], [0, 0, 0]]
