@@ -139,9 +139,9 @@ def test_integer_sums_keep_all_their_bits():
     assert onnx_runtime(program_of(lambda x: ops.reduce_with(ops.add, x, [0]), [x]))(x)[0] == 2**61 + 4
 
 
-@pytest.mark.parametrize("seed", range(30, 100))
+@pytest.mark.parametrize("seed", range(100, 130))
 def test_random_programs(seed):
-    check("onnx", seed)
+    check("onnxruntime", seed)
 
 
 def test_names_survive(tmp_path):

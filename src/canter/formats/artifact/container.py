@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import mmap
+import os
 import struct
+import threading
 import zipfile
 import zlib
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -18,7 +22,7 @@ ALIGNMENT = 64
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")  # the signature, and the lengths of the name and of the extra field
 _PADDING_FIELD = 0xD935  # the extra field that Android's zipalign pads with
-_CHUNK = 1 << 18  # stays in the processor's cache between being read and being summed
+_CHUNK = 1 << 25  # between chunks a thread waits for the interpreter's lock, so they are long
 
 Reference = dict[str, Any]
 
@@ -57,7 +61,7 @@ class Reader:
     """An open file whose manifest has been read, and is of a known version."""
 
     def __init__(self, path: Path, file: BinaryIO) -> None:
-        self.path, self._file = path, file
+        self.path = path
         if file.read(4) != b"PK\x03\x04":
             raise FormatError(f"{str(path)!r} is not a .canter file, or its header is damaged")
         try:
@@ -66,8 +70,9 @@ class Reader:
             raise self.damaged("the directory at its end is cut off or unreadable") from None
         if MANIFEST not in self._entries or min(info.header_offset for info in self._entries.values()) != 0:
             raise self.damaged("its directory does not lead to a manifest")
-        self._mapping = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-        self._buffer, self._checked = memoryview(bytearray(_CHUNK)), set[tuple[str, int]]()
+        self._file_map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        self._mapping = memoryview(self._file_map)
+        self._checksums: dict[tuple[int, int], int] = {}
         self.manifest = self._manifest()
 
     def damaged(self, problem: str) -> FormatError:
@@ -91,8 +96,13 @@ class Reader:
 
     def member(self, reference: Reference, what: str) -> memoryview:
         """A member's bytes, checked, as a view of the mapped file."""
-        name, checksum = reference["member"], reference["crc32"]
-        what = f"{what} (member {name!r})"
+        what = f"{what} (member {reference['member']!r})"
+        start, length = span = self._span(reference["member"], what)
+        if self._checksum(span) != reference["crc32"]:
+            raise self.damaged(f"{what} does not match its checksum")
+        return self._mapping[start : start + length]
+
+    def _span(self, name: str, what: str) -> tuple[int, int]:
         if (info := self._entries.get(name)) is None:
             raise self.damaged(f"{what} is missing")
         if info.compress_type != zipfile.ZIP_STORED:
@@ -102,16 +112,39 @@ class Reader:
             start += sum(_LOCAL_HEADER.unpack_from(self._mapping, info.header_offset)[1:])
         if start + info.file_size > len(self._mapping):
             raise self.damaged(f"{what} reaches past the end of the file")
-        if (name, checksum) not in self._checked and self._checksum(start, info.file_size) != checksum:
-            raise self.damaged(f"{what} does not match its checksum")
-        self._checked.add((name, checksum))
-        return self._mapping[start : start + info.file_size]
+        return start, info.file_size
 
-    def _checksum(self, start: int, length: int) -> int:
-        """Reading, unlike touching the mapping, leaves the pages that no call needs out of the process."""
-        self._file.seek(start)
-        checksum = 0
-        for offset in range(0, length, _CHUNK):
-            chunk = self._buffer[: length - offset]
-            checksum = zlib.crc32(chunk[: self._file.readinto(chunk)], checksum)  # type: ignore[attr-defined]
-        return checksum
+    def _checksum(self, span: tuple[int, int]) -> int:
+        if span not in self._checksums:
+            checksum, (start, length) = 0, span
+            for offset in range(start, start + length, _CHUNK):
+                end = min(offset + _CHUNK, start + length)
+                checksum = zlib.crc32(self._mapping[offset:end], checksum)
+                # Pages that no call needs, such as most of an embedding table, need not stay in the process.
+                first_page = offset - offset % mmap.PAGESIZE
+                self._file_map.madvise(mmap.MADV_DONTNEED, first_page, end - first_page)
+            self._checksums[span] = checksum
+        return self._checksums[span]
+
+    @contextlib.contextmanager
+    def checking(self, references: Iterable[Reference]) -> Iterator[None]:
+        """Sum these members on other threads while the block runs, and help with what is left at its end."""
+        names = {each["member"] for each in references} & self._entries.keys()
+        waiting = sorted(names, key=lambda name: self._entries[name].file_size)
+
+        def work() -> None:
+            with contextlib.suppress(IndexError, FormatError):  # `member` reports the damage
+                while True:
+                    self._checksum(self._span(waiting.pop(), ""))
+
+        total = sum(self._entries[name].file_size for name in names)
+        helpers = [threading.Thread(target=work) for _ in range(min((os.cpu_count() or 1) - 1, total // _CHUNK, 7))]
+        for helper in helpers:
+            helper.start()
+        try:
+            yield
+            work()
+        finally:
+            waiting.clear()
+            for helper in helpers:
+                helper.join()

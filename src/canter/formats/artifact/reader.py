@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from canter import dtypes, ops, text, tree
+from canter import dtypes, ops, tree
 from canter.core import Array, Function
 from canter.errors import FormatError, InvalidValueError
 from canter.formats.artifact import gradients, signatures, tensors
@@ -48,12 +48,14 @@ def load(path: Path, name: str | None, trust: bool) -> Function:
             hint = f"Choose one by name: {', '.join(map(repr, entries))}."
             raise _NoSuchFunctionError(f"{str(path)!r} has no function named {name!r}", hint=hint)
         entry = entries[name]
+        with reader.checking(entry["weights"]):
+            source = reader.member(entry["program"], f"the program of {name!r}")
+            program = parse(str(source, "utf-8"), path.name)
         weights = {str(each["name"]): _weight(reader, each) for each in entry["weights"]}
         attachments = {
             str(each["name"]): bytes(reader.member(each, f"the attachment {each['name']!r}"))
             for each in entry["attachments"]
         }
-        program = parse(str(reader.member(entry["program"], f"the program of {name!r}"), "utf-8"), path.name)
         derivative = _derivative(reader, entry["gradient"], program) if "gradient" in entry else None
         function = assemble(entry, program, weights, attachments, derivative)
         if trust and "native" in entry:
@@ -62,6 +64,8 @@ def load(path: Path, name: str | None, trust: bool) -> Function:
 
 
 def parse(source: str, origin: str) -> Program:
+    from canter import text  # imported here so that the weights are checked meanwhile
+
     return text.parse_program(source, origin)
 
 

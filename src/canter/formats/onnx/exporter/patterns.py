@@ -1,4 +1,4 @@
-"""Finding softmax and layer normalisation, for which other runtimes have fast kernels but no fusion."""
+"""Finding softmax, layer normalisation and ReLU, which other runtimes run fast only as single nodes."""
 
 from __future__ import annotations
 
@@ -61,6 +61,8 @@ def _view(x: Value, axes: tuple[int | None, ...] | None = None) -> _View:
 
 def fused(op: Op, lowered: Callable[[Value], Value]) -> Value | None:
     """One node for the op and those that lead to it. `lowered` tells what a value before the op has become."""
+    if op.kind is ops.select and op.result.dtype == dtypes.float32 and (x := _rectified(op)):
+        return node("Relu", lowered(x), type=lowered(x).type)
     if op.kind not in (ops.divide, ops.multiply, ops.add) or op.result.dtype not in FLOATS:
         return None
     if found := _softmax(op):
@@ -73,6 +75,15 @@ def fused(op: Op, lowered: Callable[[Value], Value]) -> Value | None:
             ]
             return node("LayerNormalization", lowered(x), *vectors, type=lowered(x).type, axis=-1, epsilon=epsilon)
     return None
+
+
+def _rectified(op: Op) -> Value | None:
+    """`x`, if the op is `select(x <= 0, 0, x)`."""
+    (test, zero, x), compare = op.operands, op.operands[0].op
+    if not compare or compare.kind is not ops.compare or compare["total_order"] or test.shape != x.shape:
+        return None
+    is_below = compare["comparison_direction"] in ("LE", "LT") and compare.operands[0] is x
+    return x if is_below and ops.known_scalar(compare.operands[1]) == 0 and ops.known_scalar(zero) == 0 else None
 
 
 def _softmax(op: Op) -> tuple[Value, int] | None:
