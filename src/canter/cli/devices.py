@@ -35,9 +35,11 @@ def devices() -> None:
 def _processor() -> str:
     import llvmlite.binding as llvm
 
+    from canter.backends.cpu.runtime import thread_count
+
     features = llvm.get_host_cpu_features()
     present = " ".join(name for name in _VECTOR_FEATURES if features.get(name))
-    return f"{llvm.get_host_cpu_name()} ({present}), {len(os.sched_getaffinity(0))} threads"
+    return f"{llvm.get_host_cpu_name()} ({present}), {thread_count()} thread{'s' * (thread_count() > 1)}"
 
 
 def _gibibytes(count: int) -> str:

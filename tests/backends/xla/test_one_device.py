@@ -91,6 +91,12 @@ def test_64_bit_types_leave_jax_as_it_was_and_nan_survives_maximum(device):
     assert jax.config.jax_enable_x64 == before
 
 
+def test_nan_survives_a_long_reduction(device):
+    x = ramp(16, 257)
+    x[3, 100] = np.nan
+    assert_array_equal(ct.jit(lambda x: (x.max(1), x.min(1)))(ct.device_put(x, device)), [x.max(1), x.min(1)])
+
+
 def test_weak_types_pass_through(device):
     doubled = ct.jit(lambda x: x * 2)
     for _ in range(2):

@@ -20,6 +20,9 @@ from canter.program import Program, TensorType
 _client = jax._src.lib.xla_client
 _mlir = jax._src.interpreters.mlir
 
+# What XLA's CPU code may leave to YNNPACK. Reductions are left out, since its maximum and minimum lose NaN.
+_LIBRARY_KERNELS = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION"
+
 
 class Executable:
     """A program compiled for arguments of these types, some of them laid out already, some with known values."""
@@ -65,6 +68,8 @@ class Executable:
         options = jax._src.compiler.get_compile_options(1, count, np.array([handles], object), detailed_logging=False)
         options.executable_build_options.use_spmd_partitioning = count > 1
         options.executable_build_options.use_shardy_partitioner = True
+        if self._devices[0].kind == "xla:cpu":
+            options.env_option_overrides = [("xla_cpu_experimental_ynn_fusion_type", _LIBRARY_KERNELS)]
         if count > 1 and wanted:
             options.executable_build_options.allow_spmd_sharding_propagation_to_output = [s is None for s in wanted]
         text = module_text(self._effects.program, self._devices, self.parameter_shardings, wanted, self._donated)
