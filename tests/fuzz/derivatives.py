@@ -9,6 +9,7 @@ from fuzz.engines import as_function, evaluated_trace
 
 DTYPES = [dtypes.float64, dtypes.complex128, dtypes.int32, dtypes.int64, dtypes.uint8, dtypes.bool_]
 STEP = 1e-6
+BY_CONVENTION = (ops.reduce_precision, ops.bitcast_convert, ops.clamp)  # JAX's derivatives, which no difference shows
 
 
 def _noise(numbers, like):
@@ -25,8 +26,7 @@ def compare_derivatives(case, results):
     program, numbers = program.pruned(), np.random.default_rng(case.seed)
     arguments, function = case.calls[-1], as_function(program)
     varied = [i for i, x in enumerate(arguments) if x.dtype in DTYPES[:2]]
-    rounds = any(op.kind is ops.reduce_precision for op in program.walk())  # whose derivative is a convention
-    if not varied or not program.results or rounds:
+    if not varied or not program.results or any(op.kind in BY_CONVENTION for op in program.walk()):
         return
 
     def placed(xs):

@@ -10,6 +10,7 @@ from programs import ALL_DTYPES, with_decompositions
 
 import canter as ct
 from canter import backends, dtypes, ops
+from canter.program import Block
 from fuzz.exported import onnx_runtime
 
 
@@ -35,6 +36,25 @@ def native(program):
         first, second = (entry(*[fenced(x, at_end) for x in arguments]) for at_end in (True, False))
         assert [x.tobytes() for x in first] == [x.tobytes() for x in second], "two calls gave different results"
         return first
+
+    return run
+
+
+def bound(program):
+    """Native code, with some arguments fixed as weights and some of the others donated."""
+    numbers, places = np.random.default_rng(len(program.ops)), range(len(program.parameters))
+    fixed = [i for i in places if program.parameter_types[i].is_static and numbers.random() < 0.6]
+    order = fixed + [i for i in places if i not in fixed]
+    donated = frozenset(i for i in places[len(fixed) :] if numbers.random() < 0.5)
+    reordered = Block(tuple(program.parameters[i] for i in order), program.ops, program.results)
+    executable = backends.compile(reordered, len(fixed), donated)
+
+    def run(*arguments):
+        entry = executable.bind([fenced(arguments[i], True) for i in fixed])
+        for _ in range(2):  # the first call must leave the prepared weights as they were
+            rest = [(arguments[order[i]], i in donated) for i in places[len(fixed) :]]
+            results = entry(*[x.copy() if is_donated else fenced(x, True) for x, is_donated in rest])
+        return results
 
     return run
 
@@ -103,6 +123,7 @@ _PLAIN = [dtype for dtype in ALL_DTYPES if dtype.isbuiltin == 1 and dtype.kind !
 # Each engine, and the dtypes that it has.
 ENGINES = {
     "native": (native, ALL_DTYPES),
+    "weights": (bound, ALL_DTYPES),
     "decomposed": (decomposed, ALL_DTYPES),
     "xla": (xla, _without("float6", "float4", "int2", "uint2", "int4", "uint4", "float8_e8m0")),
     "vmap": (batched, ALL_DTYPES),

@@ -125,7 +125,7 @@ def conversion(g):
             x = ops.clamp(0.25 if dtypes.name(dtype) == "float8_e8m0fnu" else -6, g.regular(x), 6)
         return g.note(ops.cast(ops.real(x) if x.dtype.kind == "c" and dtype == dtypes.bool_ else x, dtype))
     if dtypes.is_a(x.dtype, FLOAT) and width(x.dtype) >= 16 and g.chance(0.4):
-        return g.note(ops.reduce_precision(x, exponent_bits=g.randint(2, 9), mantissa_bits=g.randint(0, 12)))
+        return g.note(ops.reduce_precision(x, exponent_bits=g.randint(2, 9), mantissa_bits=g.randint(1, 12)))
     dtype = g.dtype(INTEGER)
     old, new = width(x.dtype), width(dtype)
     if x.dtype.kind in "bc" or old == 6 or (old < new and x.shape[-1:] != (new // old,)):

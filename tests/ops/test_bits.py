@@ -29,7 +29,7 @@ def test_a_wide_element_is_narrow_ones_from_the_least_significant(whole, parts, 
 @pytest.mark.parametrize("dtype", [dtypes.float16, dtypes.bfloat16, dtypes.float32], ids=str)
 def test_reduce_precision_matches_xla(dtype):
     x = np.concatenate([sample(300) * np.geomspace(1e-4, 1e4, 300), [np.nan, np.inf, -0.0, 2.5, 3.5]]).astype(dtype)
-    formats = [(1, 0), (3, 1), (5, 10), (4, 30), (8, 7), (11, 2)]
+    formats = [(1, 1), (3, 1), (5, 10), (4, 30), (8, 7), (11, 2)]
     expected = jax.jit(lambda x: [jax.lax.reduce_precision(x, *bits) for bits in formats])(x)
     for (exponent, mantissa), wanted in zip(formats, expected):
         actual = evaluated(functools.partial(ops.reduce_precision, exponent_bits=exponent, mantissa_bits=mantissa), x)

@@ -41,6 +41,7 @@ NUMBERS = {
     "float to float8": (to(F8), np.float32, [[1.8128, 1.8125]], [1.875, 1.75]),
     "no double rounding": (to(dtypes.bfloat16), np.float64, [[1 + 2.0**-8 + 2.0**-40]], [1 + 2.0**-7]),
     "wide integer rounding": (to(dtypes.bfloat16), np.int64, [[2**60 + 2**52 + 1]], [2.0**60 + 2.0**53]),
+    "complex to bool": (to(bool), np.complex64, [[1j, 2, 0]], [False, True, False]),
     "halves round away": (ops.round_nearest_afz, np.float32, [[0.5, -2.5, 0.49999997]], [1, -3, 0]),
     "leading zeros": (ops.count_leading_zeros, ml_dtypes.uint4, [[0, 1, 8]], [4, 3, 0]),
 }

@@ -126,7 +126,8 @@ def _reduce_precision(x: Value, *, exponent_bits: int, mantissa_bits: int) -> Va
         exponent, sign = pattern & infinity, pattern & 2 ** (bits - 1)
         pattern = select(exponent > (bias + reach) << layout.nmant, sign | full_like(sign, infinity), pattern)
         pattern = select(exponent <= (bias - reach) << layout.nmant, sign, pattern)
-    return select(not_equal(x, x), x, cast(bitcast(pattern, wide.dtype), x.dtype))
+    nan = x if mantissa_bits else full_like(x, np.inf)  # a format with no mantissa has no NaN
+    return select(not_equal(x, x), nan, cast(bitcast(pattern, wide.dtype), x.dtype))
 
 
 reduce_precision.evaluate = on_arrays(_reduce_precision)

@@ -124,7 +124,7 @@ def all_to_all(
     """Splits each operand among a group, and joins the parts that each process receives."""
     require(split_count > 0, f"split_count must be positive, not {split_count}")
     _check_groups(replica_groups)
-    require(all(len(group) == split_count for group in replica_groups), f"each group must have {split_count} members")
+    require({*map(len, replica_groups or [[0]])} == {split_count}, f"each group must have {split_count} members")
     parts = [_split(x, split_dimension, split_count, "split_dimension") for x in operands]
     for x in operands:
         valid_axes([concat_dimension], x.rank, "concat_dimension")

@@ -303,7 +303,10 @@ clamp.evaluate = lambda low, x, high: minimum.evaluate(maximum.evaluate(x, low),
 
 @define("convert", Trait.ELEMENTWISE)
 def convert(x: TensorType, *, dtype: DType) -> TensorType:
-    """Floats round to nearest even, integers wrap, and a float becomes an integer by truncating and saturating."""
+    """Floats round to nearest even, integers wrap, and a float becomes an integer by truncating and saturating.
+
+    A complex number becomes any other type, bool included, by its real part.
+    """
     for type in (x, x.with_dtype(dtype)):
         of_kind(type, NUMBER | BOOL)
     return x.with_dtype(dtype)
@@ -311,9 +314,9 @@ def convert(x: TensorType, *, dtype: DType) -> TensorType:
 
 @evaluates(convert)
 def convert_array(x: np.ndarray, *, dtype: DType) -> np.ndarray:
-    if dtype == dtypes.bool_:
-        return widen(x) != 0
     x = widen(x if dtypes.is_a(dtype, COMPLEX) else np.real(x))
+    if dtype == dtypes.bool_:
+        return x != 0
     if x.dtype.kind == "f" and dtypes.is_a(dtype, INTEGER):
         low, high = dtypes.limits(dtype)
         whole = np.where((x > low) & (x < high), x, 0).astype(working_dtype(dtype))
@@ -327,7 +330,14 @@ def cast(x: Value, dtype: DType) -> Value:
     return convert(x, dtype=dtype)
 
 
-folds(convert)(lambda op: op.operands[0] if op.operands[0].type == op.result.type else None)
+@folds(convert)
+def _shorten_conversion(op: Op) -> Value | None:
+    (x,), dtype = op.operands, op["dtype"]
+    if x.type == op.result.type:
+        return x
+    return cast(real(x), dtype) if x.dtype.kind == "c" and dtype.kind != "c" else None
+
+
 compare.prepare = select.prepare = clamp.prepare = lift_scalars
 ON_SIZES.update({compare: _compare_sizes, select: lambda p, a, b: a if p else b})
 ON_SIZES[convert] = lambda size, dtype: None if dtype == dtypes.bool_ else size
