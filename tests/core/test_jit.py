@@ -160,6 +160,23 @@ def test_a_shape_error_does_not_stop_generalisation():
     assert f.compile_count == 2
 
 
+def test_a_size_check_that_fails_falls_back_to_a_trace_that_can_catch_it(capsys):
+    def halves(x):
+        try:
+            return x.reshape(2, -1)
+        except ValueError:
+            return x
+
+    def noisy(x):
+        ct.debug.print("once")
+        return halves(x)
+
+    for f in (ct.jit(halves), ct.jit(noisy)):
+        assert [f(ramp(n)).shape for n in (4, 6, 5, 8, 7, 10)] == [(2, 2), (2, 3), (5,), (2, 4), (7,), (2, 5)]
+        assert f.compile_count == 4
+    assert capsys.readouterr().out == "once\n" * 6
+
+
 def test_a_donated_array_cannot_be_used_again():
     f = ct.jit(lambda state, step: {"w": state["w"] + step}, donate_argnums=0)
     state, step = {"w": cnp.zeros(4)}, cnp.ones(4)

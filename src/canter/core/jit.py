@@ -18,7 +18,7 @@ from canter.core.execution import Code, Runner
 from canter.core.launch import remember
 from canter.core.tracing import PYTHON_SCALARS, as_array, host_array, leaked, trace_block
 from canter.core.versions import Family, Version
-from canter.errors import ArgumentError
+from canter.errors import ArgumentError, ShapeError
 from canter.program import Shape, TensorType, active_builder, caller
 
 Arguments = dict[Any, Any]  # by position or by name
@@ -27,7 +27,7 @@ _default_bits = dtypes.current_default_bits
 
 
 class Jitted:
-    """A function wrapped by `jit`. `compile_count` is how many versions of it have been traced."""
+    """A function wrapped by `jit`. `compile_count` is how many versions of it have been made."""
 
     def __init__(
         self, fn: Callable[..., Any], static: set[int | str], donated: set[int | str], shardings: tuple[Any, Any]
@@ -56,7 +56,10 @@ class Jitted:
             return self._inline(args, kwargs)
         # The code checks its arguments' types itself.
         if (recent := self._recent) and not kwargs and _default_bits() == recent[1] and chosen_device() is None:
-            results = recent[0](*[x._data if type(x) is Array else x for x in args])
+            try:
+                results = recent[0](*[x._data if type(x) is Array else x for x in args])
+            except ShapeError:  # a trace for these very sizes may not fail
+                results = None
             if results is not None:
                 return Array(results[0]) if recent[2] is None else recent[2].unflatten(map(Array, results))
         return self._dispatch(args, kwargs)
@@ -95,7 +98,10 @@ class Jitted:
             if found := self._launches.get((call, chosen_device(), *forms)):
                 return found[1].unflatten(found[0](leaves))
         if (version := self._latest.get(call)) and chosen_device() is None:
-            results = version.runner.attempt(*[x._data if type(x) is Array else x for x in leaves])
+            try:
+                results = version.runner.attempt(*[x._data if type(x) is Array else x for x in leaves])
+            except ShapeError:
+                results = None
             if results is not None:
                 if _are_leaves(args, leaves) and not (kwargs or self._static):
                     self._make_recent(version)
@@ -121,7 +127,7 @@ class Jitted:
         elif on_xla and all(type(x) is DeviceArray for x in leaves) and not version.runner.code.xla.baked:
             launch = (lambda xs: run_donating(run, xs, xs, donated)) if donated else run
             remember(self._launches, (call, chosen_device(), *[x.form for x in leaves]), (launch, version.results))
-        elif not (on_xla or donated or any(x.weak for x in arrays)):
+        elif version.can_retry and not (on_xla or donated or any(x.weak for x in arrays)):
             self._latest[call] = version
             if _are_leaves(args, leaves) and not (kwargs or self._static):
                 self._make_recent(version)
@@ -145,11 +151,13 @@ class Jitted:
         def trace(chosen: Sequence[Shape]) -> Version:
             types = [TensorType(shape, x.dtype) for shape, x in zip(chosen, arrays)]
             program, results, weak = trace_block(function, types, [x.weak for x in arrays])
-            self.compile_count += 1
             return Version(Runner(Code(program, donated=donated)), results, weak)
 
         with self._tracing:
-            return family.find(shapes) or family.add(shapes, trace)
+            if not (version := family.find(shapes)):
+                version = family.add(shapes, trace)
+                self.compile_count += 1
+            return version
 
 
 def _counted_from_start(keys: Iterable[Any], count: int) -> list[Any]:

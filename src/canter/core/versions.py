@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from canter import tree
+from canter.core import speculation
 from canter.core.execution import Runner
-from canter.program import Shape, Size, Symbol, sizes
+from canter.program import Op, Shape, Size, Symbol, sizes
 
 Shapes = tuple[tuple[int, ...], ...]
 
@@ -22,6 +25,12 @@ class Version:
     runner: Runner
     results: tree.Structure
     weak: list[bool]
+    checks: Sequence[Op] = ()  # on sizes that were made symbolic
+
+    @functools.cached_property
+    def can_retry(self) -> bool:
+        """Whether a call that stops with a `ShapeError` leaves no mark, so that it can be made again."""
+        return not any(op.kind.repeats for op in self.runner.code.program.walk())
 
     def accepts(self, shapes: Shapes) -> bool:
         seen: dict[Size, int] = {}
@@ -31,7 +40,11 @@ class Version:
                     isinstance(wanted, int) or size < SMALLEST_SYMBOLIC_SIZE or seen.setdefault(wanted, size) != size
                 ):
                     return False
-        return True
+        values: Any = {sizes.as_symbol(size): number for size, number in seen.items()}
+        return all(speculation.holds(check, values) for check in self.checks)
+
+    def has_room_for(self, shapes: Shapes) -> bool:
+        return dataclasses.replace(self, checks=()).accepts(shapes)
 
 
 @dataclass
@@ -48,19 +61,33 @@ class Family:
 
     def add(self, shapes: Shapes, trace: Callable[[Sequence[Shape]], Version]) -> Version:
         """Trace a version that accepts these shapes."""
-        is_varied = not self.needs_numbers and (general := _generalised([*self.history, shapes])) != list(shapes)
-        if is_varied:
-            try:
-                self.general.append(version := trace(general))
-                self.history.append(shapes)
-                return version
-            except Exception:  # whatever went wrong, the trace with plain sizes decides what the caller sees
-                pass
-        version = self.exact[shapes] = trace(shapes)
-        self.needs_numbers |= is_varied
-        if not self.needs_numbers:
+        general = None if self.needs_numbers else _generalised([*self.history, shapes])
+        if general == list(shapes):
+            version = self.exact[shapes] = trace(shapes)
             self.history.append(shapes)
+            return version
+        has_failed = False
+        if general is not None and not any(each.has_room_for(shapes) for each in self.general):
+            guess = _speculated(trace, general)
+            if guess and guess.accepts(shapes):
+                self.general.append(guess)
+                self.history.append(shapes)
+                return guess
+            has_failed = guess is None
+        version = self.exact[shapes] = trace(shapes)
+        self.needs_numbers |= has_failed  # only now: had this trace failed too, the sizes were not to blame
         return version
+
+
+def _speculated(trace: Callable[[Sequence[Shape]], Version], shapes: Sequence[Shape]) -> Version | None:
+    try:
+        with speculation.speculating():
+            version = trace(shapes)
+            repr(version.results)  # raises if a symbolic size is kept in the results' static data
+    except Exception:  # whatever went wrong, the trace with plain sizes decides what the caller sees
+        return None
+    version.checks = speculation.assumptions(version.runner.code.program)
+    return version
 
 
 def _generalised(history: Sequence[Shapes]) -> list[Shape]:
