@@ -225,7 +225,7 @@ from canter.numpy.missing import (
 )
 from canter.numpy.packing import packbits, unpackbits
 from canter.numpy.padding import pad
-from canter.numpy.polynomials import poly, polyadd, polyder, polydiv, polyfit, polyint, polymul, polysub, polyval
+from canter.numpy.polynomials import poly, polyadd, polyder, polydiv, polyfit, polyint, polymul, polysub, polyval, roots
 from canter.numpy.products import cross, dot, inner, kron, matmul, matvec, outer, tensordot, vdot, vecdot, vecmat
 from canter.numpy.quantiles import median, nanmedian, nanpercentile, nanquantile, percentile, quantile
 from canter.numpy.reductions import (

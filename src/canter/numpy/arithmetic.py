@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from canter import dtypes, ops
-from canter.core import Array
+from canter.core import Array, Dimension, as_size
 from canter.dtypes import BOOL, COMPLEX, FLOAT, INEXACT, INTEGER, SIGNED, UNSIGNED, Kind
 from canter.errors import DTypeError
 from canter.numpy.axes import as_int, no_out, require
 from canter.numpy.conversion import ArrayLike, asarray, convert, operand, promote, type_of
 from canter.numpy.dispatch import run
 from canter.numpy.ufuncs import Formula, Ufunc, common, floating, formula, numeric, ufunc
-from canter.program import Value
+from canter.program import Poly, Value, sizes
 
 
 def holds(x: Value | Array, kinds: Kind) -> bool:
@@ -221,12 +221,20 @@ def lcm(x1: ArrayLike, x2: ArrayLike) -> Array:
     return absolute(x * (y // maximum(gcd(x, y), 1)))
 
 
+def _representable(bound: ArrayLike, dtype: dtypes.DType) -> ArrayLike:
+    """An integer or size limited to a type's range, so that it does not wrap. Anything else is left alone."""
+    if type(bound) not in (int, Dimension, Poly):
+        return bound
+    low, high = dtypes.limits(dtype)
+    size = sizes.maximum(as_size(bound), low) if type(bound) is int or low >= -(1 << 15) else as_size(bound)
+    return sizes.minimum(size, high) if type(bound) is int or high < 1 << 16 else size  # sizes are taken to fit 32 bits
+
+
 def clip(arr: ArrayLike, /, min: ArrayLike = None, max: ArrayLike = None) -> Array:
     """Limit the elements to a range. Either end may be left open."""
     x = asarray(arr)
     require(not holds(x, COMPLEX), "complex numbers have no order to clip by", DTypeError)
-    if holds(x, INTEGER):  # a bound beyond the type's range must not wrap
-        low, high = dtypes.limits(x.dtype)
-        min, max = (None if type(min) is int and min < low else min), (None if type(max) is int and max > high else max)
+    if holds(x, INTEGER):
+        min, max = _representable(min, x.dtype), _representable(max, x.dtype)
     x = x if min is None else maximum(x, min)
     return x if max is None else minimum(x, max)

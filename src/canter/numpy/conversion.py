@@ -12,7 +12,7 @@ from canter.core import Array, Dimension, Tracer, as_array, host_array, wrap
 from canter.dtypes import BOOL, COMPLEX, FLOAT, INEXACT, INTEGER, DType
 from canter.errors import ArgumentError, DTypeError, InvalidValueError, OutOfMemoryError, ShapeError
 from canter.numpy.dispatch import is_plain, quietly, run
-from canter.program import Poly, Value, caller
+from canter.program import Poly, Value, caller, current_builder
 
 ArrayLike = Any
 SCALARS = {bool: BOOL, int: INTEGER, float: FLOAT, complex: COMPLEX}
@@ -51,8 +51,10 @@ def operand(x: ArrayLike) -> Any:
 
 def type_of(x: Any) -> tuple[DType, bool]:
     """An operand's dtype, and whether it is weak."""
-    if type(x) in SCALARS or isinstance(x, Dimension | Poly):
-        return dtypes.default(type(x) if type(x) in SCALARS else int), type(x) is not bool
+    if type(x) in SCALARS:
+        return dtypes.default(type(x)), type(x) is not bool
+    if isinstance(x, Dimension | Poly):
+        return dtypes.default(operand(x).python_type), True
     return dtypes.info(x.dtype).numpy, getattr(x, "weak", False)
 
 
@@ -76,7 +78,7 @@ def convert(x: Any, dtype: DType, weak: bool = False) -> Array:
     if isinstance(x, Array):
         return x if x.dtype == dtype and x.weak == weak else run(ops.cast, (x,), dtype, weak=weak)
     if isinstance(x, Dimension):
-        return run(ops.constant, (), x.size, dtype, weak=weak)
+        return Tracer(x.value(dtype), current_builder(), weak)
     if type(x) in (bool, int) or dtypes.is_a(dtype, COMPLEX | SCALARS[type(x)]):
         return wrap(quietly(number_data)(x, dtype), weak)
     return convert(Array(np.array(x)), dtype, weak)

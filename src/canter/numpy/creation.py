@@ -22,7 +22,6 @@ from canter.numpy.conversion import (
     operand,
     placed,
     private_copy,
-    promote,
     type_of,
 )
 from canter.numpy.dispatch import is_plain, run, size_from
@@ -108,7 +107,7 @@ def arange(
     first, last, stride = (x.item() if is_plain(x) else x for x in ends)
     require(isinstance(stride, Tracer | Dimension) or stride != 0, "the step of arange cannot be zero")
     count: Size
-    if all(isinstance(x, int | Dimension) for x in (first, last, stride)):
+    if all(isinstance(x, int) or type(x) is Dimension for x in (first, last, stride)):
         span, pace = as_size(last) - as_size(first), as_size(stride)
         count = sizes.maximum(sizes.ceildiv(span, pace) if pace > 0 else sizes.ceildiv(-span, -pace), 0)
         if isinstance(count, int) and count and isinstance(first, int) and dtypes.is_a(dtype, INTEGER):
@@ -116,9 +115,10 @@ def arange(
         is_wide = dtype.itemsize == 8 or not all(isinstance(x, Dimension) or abs(x) < 1 << 30 for x in (first, last))
         common = dtypes.int64 if is_wide else dtypes.int32
     elif any(isinstance(x, Tracer | Dimension) for x in (first, last, stride)):
-        first, last, stride = promote(first, last, stride)
+        common = common if dtypes.is_a(common, INTEGER) else dtypes.float64  # as with plain numbers below
+        first, last, stride = (asarray(x, common) for x in (first, last, stride))
         steps = -((first - last) // stride) if dtypes.is_a(common, INTEGER) else ceil((last - first) / stride)
-        count = size_from(asarray(maximum(steps, 0), int))
+        count = size_from(asarray(maximum(steps, 0), dtypes.int64))
     else:
         steps = (last - first) / stride
         require(isinstance(steps, float) and math.isfinite(steps), "the ends of arange must be real and finite")

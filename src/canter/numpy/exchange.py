@@ -53,8 +53,8 @@ def _loaded(data: np.ndarray) -> Array:
     return asarray(data.view(dtypes.bfloat16) if data.dtype == "V2" else data)  # NumPy saves it without its name
 
 
-def load(file: Any) -> Any:
-    """The array in a `.npy` file, or a dict of those in a `.npz` file. Nothing is unpickled."""
+def load(file: Any, *, allow_pickle: bool = False) -> Any:
+    """The array in a `.npy` file, or a dict of those in a `.npz` file. Nothing is ever unpickled."""
     with _reported(FormatError):
         if isinstance(found := np.load(file, allow_pickle=False), np.ndarray):
             return _loaded(found)
@@ -69,7 +69,7 @@ def _storable(x: ArrayLike) -> Any:
     return data
 
 
-def save(file: Any, arr: ArrayLike) -> None:
+def save(file: Any, arr: ArrayLike, allow_pickle: bool = False) -> None:
     """Write an array to a `.npy` file."""
     with _reported(InvalidValueError):
         np.save(file, _storable(arr), allow_pickle=False)

@@ -49,15 +49,17 @@ def unravel_index(indices: ArrayLike, shape: Any, order: str = "C") -> tuple[Arr
     return tuple(parts[::step])
 
 
-def ravel_multi_index(multi_index: Sequence[ArrayLike], dims: Any, mode: Any = "raise", order: str = "C") -> Array:
+def ravel_multi_index(
+    multi_index: Sequence[ArrayLike], dims: Any, mode: Any = "raise", order: str = "C", *, dtype: Any = None
+) -> Array:
     """One index for each axis as indices into the flattened array."""
     one_of("order", order, ("C", "F"))
-    shape, result = as_shape(dims), asarray(0)
+    shape, result = as_shape(dims), asarray(0, int if dtype is None else dtype)
     require(len(multi_index) == len(shape), f"the shape {shape} needs {len(shape)} indices", ShapeError)
     modes = [mode] * len(shape) if isinstance(mode, str) else mode
     for index, size, each in [*zip(multi_index, shape, modes)][:: 1 if order == "C" else -1]:
         result = result * size + brought_within(as_integers(index, "indices"), size, each)
-    return result
+    return asarray(result, dtype)
 
 
 def _range(item: slice) -> Array:

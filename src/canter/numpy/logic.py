@@ -10,12 +10,12 @@ import ml_dtypes
 import numpy as np
 
 from canter import dtypes, ops
-from canter.core import Array
+from canter.core import Array, Dimension
 from canter.dtypes import COMPLEX, FLOAT, INEXACT, INTEGER, DType
 from canter.errors import DTypeError
 from canter.numpy.arithmetic import holds, imag, real
 from canter.numpy.axes import require
-from canter.numpy.conversion import ArrayLike, asarray, promote
+from canter.numpy.conversion import ArrayLike, asarray, convert, operand, promote
 from canter.numpy.dispatch import named
 from canter.numpy.ufuncs import Formula, Ufunc, common, floating, formula, logical, ufunc
 from canter.program import Value
@@ -32,6 +32,14 @@ def _beyond(number: int, x: ArrayLike) -> int:
     return (number > high) - (number < low)
 
 
+def _roomy(x: ArrayLike) -> Any:
+    """An operand, widened if it is an integer array in whose type a symbolic size might wrap."""
+    is_tight = (
+        isinstance(x := operand(x), Array) and holds(x, INTEGER) and x.dtype.itemsize < 8 and x.dtype != dtypes.int32
+    )
+    return convert(x, dtypes.int64) if is_tight else x
+
+
 def _comparison(name: str, symbol: str, compare: Formula) -> Ufunc:
     plain = ufunc(name, None, compare, lambda *types: (common(*types)[0], False), 2)
 
@@ -40,6 +48,8 @@ def _comparison(name: str, symbol: str, compare: Formula) -> Ufunc:
             return plain(_never(x), side)
         if type(x) is int and (side := _beyond(x, y)):
             return plain(side, _never(y))
+        if type(x) is Dimension or type(y) is Dimension:
+            return plain(*map(_roomy, (x, y)))
         return plain(x, y)
 
     return named(comparison, name, f"`x {symbol} y`.")

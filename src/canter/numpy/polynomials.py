@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from math import nan
 from typing import Any
 
 import canter
@@ -9,13 +10,16 @@ from canter.core import Array
 from canter.errors import ShapeError
 from canter.numpy.axes import require
 from canter.numpy.conversion import ArrayLike, as_inexact, asarray, promote
-from canter.numpy.creation import arange, ones, zeros
+from canter.numpy.creation import arange, ones, positions, zeros
 from canter.numpy.joining import concatenate, stack
-from canter.numpy.matrices import trace, vander
+from canter.numpy.logic import either, equal
+from canter.numpy.matrices import eye, trace, vander
 from canter.numpy.padding import pad
-from canter.numpy.repetition import trim_zeros
+from canter.numpy.reductions import cumprod
+from canter.numpy.repetition import roll, trim_zeros
 from canter.numpy.shapes import atleast_1d, broadcast_shapes, broadcast_to
 from canter.numpy.signals import convolve
+from canter.numpy.sorting import argsort
 from canter.numpy.transcendental import sqrt
 from canter.program import sizes
 
@@ -97,6 +101,22 @@ def poly(seq_of_zeros: ArrayLike) -> Array:
         result = concatenate([result, -trace(product)[None] / step])
         product = x @ product + result[-1] * x
     return result
+
+
+def roots(p: ArrayLike, *, strip_zeros: bool = True) -> Array:
+    """A polynomial's complex roots. Without `strip_zeros`, each leading zero gives a NaN, so the length is fixed."""
+    require((p := atleast_1d(as_inexact(p))).ndim == 1, f"roots takes a vector, not {p.type}", ShapeError)
+    p = trim_zeros(p, "f") if strip_zeros else p
+    degree = sizes.maximum(p.sizes[0] - 1, 0)
+    leading = cumprod(equal(p, 0), dtype=int).sum()
+    shifted = roll(p, -leading)  # a product with a power of x, which adds roots at zero
+    companion = either(
+        equal(positions((degree, 1)), 0),
+        -shifted[1:] / either(equal(shifted[:1], 0), 1, shifted[:1]),
+        eye(degree, k=-1, dtype=p.dtype),
+    )
+    found = canter.numpy.linalg.eigvals(companion)
+    return either(positions((degree,)) < degree - leading, found[argsort(equal(found, 0))], complex(nan, nan))
 
 
 def polyfit(

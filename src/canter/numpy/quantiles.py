@@ -8,7 +8,7 @@ import numpy as np
 
 from canter import dtypes, ops
 from canter.core import Array
-from canter.errors import DTypeError
+from canter.errors import DTypeError, ShapeError
 from canter.numpy.arithmetic import ceil, clip, floor, holds, rint
 from canter.numpy.axes import Axes, many_axes, no_out, one_of, require
 from canter.numpy.conversion import ArrayLike, as_inexact, asarray, convert
@@ -16,39 +16,67 @@ from canter.numpy.creation import full
 from canter.numpy.dispatch import is_plain, named
 from canter.numpy.indexing import take_along_axis
 from canter.numpy.logic import either, equal, isnan
-from canter.numpy.shapes import moveaxis, ravel, reshape, transpose
-from canter.numpy.sorting import sort
+from canter.numpy.shapes import broadcast_to, expand_dims, moveaxis, ravel, reshape, transpose
+from canter.numpy.sorting import argsort, sort
 from canter.program import sizes
 
-_METHODS = ("linear", "lower", "higher", "midpoint", "nearest")
+_METHODS = ("linear", "lower", "higher", "midpoint", "nearest", "inverted_cdf")
 
 
-def _quantile(a: ArrayLike, q: ArrayLike, axis: Axes, method: str, keepdims: bool, skips_nan: bool) -> Array:
-    one_of("method", method, _METHODS)
-    x = as_inexact(a)
-    require(holds(x, dtypes.FLOAT), "complex numbers have no quantiles", DTypeError)
-    dtype, axes, q = x.dtype, many_axes(axis, x.ndim), asarray(q, work := ops.working_dtype(x.dtype))
-    kept = ops.free_axes(x.ndim, axes)
-    shape = [1 if each in axes else size for each, size in enumerate(x.sizes) if keepdims or each in kept]
-    length = sizes.product(x.sizes[each] for each in axes)
-    rows = reshape(transpose(convert(x, work), [*kept, *axes]), [*[x.sizes[each] for each in kept], length])
-    if length == 0:
-        return full((*q.sizes, *shape), np.nan, dtype)
-    rows = sort(rows)
+def _interpolated(rows: Array, q: Array, method: str, skips_nan: bool) -> Array:
+    """Quantiles along the last axis of sorted rows."""
+    length = rows.sizes[-1]
     last = ((~isnan(rows)).sum(-1, keepdims=True) if skips_nan else full((1,) * rows.ndim, length)) - 1
-    place = ravel(q) * convert(last, dtypes.float64 if sizes.typical(length) >> 24 else work)  # float32 would skip rows
+    place = q * convert(last, dtypes.float64 if sizes.typical(length) >> 24 else q.dtype)  # float32 would skip some
 
     def at(place: Array) -> Array:
         return take_along_axis(rows, clip(convert(place, last.dtype), 0, clip(last, 0)), mode="clip")
 
-    if method in ("linear", "midpoint"):
-        low, high = at(floor(place)), at(ceil(place))
-        weight = place - floor(place) if method == "linear" else 0.5
-        result = either(equal(low, high), low, low * (1 - weight) + high * weight)
+    if method not in ("linear", "midpoint"):
+        return at({"lower": floor, "higher": ceil, "nearest": rint}[method](place))
+    low, high = at(floor(place)), at(ceil(place))
+    weight = place - floor(place) if method == "linear" else 0.5
+    return either(equal(low, high), low, low * (1 - weight) + high * weight)
+
+
+def _by_weight(rows: Array, weights: Array, q: Array) -> Array:
+    """The first element of each sorted row at which the running weight reaches each fraction of the whole."""
+    running = either(isnan(rows), 0, weights).cumsum(-1)[..., None, :]
+    is_short = (running < q[:, None] * running[..., -1:]) | equal(running, 0)
+    return take_along_axis(rows, is_short.sum(-1), mode="clip")
+
+
+def _quantile(
+    x: Array, q: Array, axis: Axes, method: str, keepdims: bool, weights: ArrayLike, skips_nan: bool
+) -> Array:
+    one_of("method", method, _METHODS)
+    require(weights is None or method == "inverted_cdf", 'weights need the method "inverted_cdf"')
+    require(holds(x, dtypes.FLOAT), "complex numbers have no quantiles", DTypeError)
+    kept = ops.free_axes(x.ndim, axes := many_axes(axis, x.ndim))
+    shape = [1 if each in axes else size for each, size in enumerate(x.sizes) if keepdims or each in kept]
+    if (length := sizes.product(x.sizes[each] for each in axes)) == 0:
+        return full((*q.sizes, *shape), np.nan, x.dtype)
+
+    def as_rows(values: Array) -> Array:
+        return reshape(transpose(convert(values, q.dtype), [*kept, *axes]), [*[x.sizes[each] for each in kept], length])
+
+    rows = sort(unsorted := as_rows(x))
+    if method == "inverted_cdf":
+        spread = as_rows(full(x.sizes, 1) if weights is None else weights_for(x, weights, axis))
+        result = _by_weight(rows, take_along_axis(spread, argsort(unsorted), mode="clip"), ravel(q))
     else:
-        result = at({"lower": floor, "higher": ceil, "nearest": rint}[method](place))
+        result = _interpolated(rows, ravel(q), method, skips_nan)
     result = result if skips_nan else either(isnan(rows[..., -1:]), np.nan, result)
-    return convert(reshape(moveaxis(result, -1, 0), (*q.sizes, *shape)), dtype)
+    return convert(reshape(moveaxis(result, -1, 0), (*q.sizes, *shape)), x.dtype)
+
+
+def weights_for(x: Array, weights: ArrayLike, axis: Axes) -> Array:
+    """Weights in the array's shape, from that shape or that of the axes."""
+    w, axes = asarray(weights), many_axes(axis, x.ndim)
+    if w.ndim != x.ndim:
+        require(axis is not None and w.ndim == len(axes), "the weights must fit the array or its axes", ShapeError)
+        w = moveaxis(expand_dims(w, range(w.ndim, x.ndim)), range(w.ndim), axes)
+    return broadcast_to(w, x.sizes)
 
 
 def _public(name: str, doc: str, whole: int, skips_nan: bool) -> Callable[..., Array]:
@@ -60,13 +88,15 @@ def _public(name: str, doc: str, whole: int, skips_nan: bool) -> Callable[..., A
         overwrite_input: bool = False,
         method: str = "linear",
         keepdims: bool = False,
+        *,
+        weights: ArrayLike = None,
     ) -> Array:
         no_out(out)
         x = as_inexact(a)
         fraction = asarray(q, dtypes.real_part(ops.working_dtype(x.dtype)))
         fits = not is_plain(fraction) or ((fraction._data >= 0) & (fraction._data <= whole)).all()
         require(fits, f"{name} takes values of q from 0 to {whole}")
-        return _quantile(x, fraction if whole == 1 else fraction / whole, axis, method, keepdims, skips_nan)
+        return _quantile(x, fraction if whole == 1 else fraction / whole, axis, method, keepdims, weights, skips_nan)
 
     return named(function, name, doc)
 

@@ -16,7 +16,8 @@ from canter.numpy.dispatch import size_from
 from canter.numpy.joining import concatenate, unstack
 from canter.numpy.logic import either, equal, make_complex
 from canter.numpy.matrices import diagonal
-from canter.numpy.shapes import atleast_2d, broadcast_to, expand_dims, moveaxis, ravel, reshape, squeeze
+from canter.numpy.quantiles import weights_for
+from canter.numpy.shapes import atleast_2d, broadcast_to, ravel, reshape, squeeze
 from canter.numpy.sorting import searchsorted
 from canter.numpy.transcendental import sqrt
 from canter.program import sizes
@@ -33,11 +34,8 @@ def average(
         total = asarray(sizes.product(x.sizes[each] for each in axes), x.dtype)
     else:
         x, w = promote(a, weights, inexact=True)
-        if w.ndim != x.ndim:
-            require(axis is not None and w.ndim == len(axes), "the weights must fit the array or its axes", ShapeError)
-            w = moveaxis(expand_dims(w, range(w.ndim, x.ndim)), range(w.ndim), axes)
-        work = ops.working_dtype(x.dtype)
-        total = broadcast_to(w, x.sizes).sum(axes, work, keepdims=keepdims)
+        w, work = weights_for(x, w, axis), ops.working_dtype(x.dtype)
+        total = w.sum(axes, work, keepdims=keepdims)
         result = convert((convert(x, work) * convert(w, work)).sum(axes, keepdims=keepdims) / total, x.dtype)
     return (result, full(result.sizes, total, x.dtype)) if returned else result
 
