@@ -18,7 +18,7 @@ def scalar(xp):
 
 
 def with_aux(xp):
-    return lambda p, s: (scalar(xp)(p, s), {"twice": 2 * s})
+    return lambda p, s: (scalar(xp)(p, s), {"twice": s * p["x"][2]})
 
 
 P = {"x": X, "y": Y}

@@ -77,11 +77,15 @@ def in_trace(function: Callable[..., Any], *operands: Array, known: bool = False
 
     With `known`, the function may look at the operands' values in that case.
     """
-    if (builder := active_builder()) is not None:
-        builder.location = caller()
-        return function(*operands)
-    data = [x._data for x in operands] if known and not any(x.on_device for x in operands) else ()
-    program, structure, weak = trace_block(function, [x.type for x in operands], [x.weak for x in operands], data)
+    try:
+        if (builder := active_builder()) is not None:
+            builder.location = caller()
+            return function(*operands)
+        data = [x._data for x in operands] if known and not any(x.on_device for x in operands) else ()
+        program, structure, weak = trace_block(function, [x.type for x in operands], [x.weak for x in operands], data)
+    except CanterError as error:
+        error.at(caller())
+        raise
     return structure.unflatten(x.with_weak(flag) for x, flag in zip(run(program, operands), weak))
 
 
