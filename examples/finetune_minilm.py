@@ -36,6 +36,7 @@ def tokenize(tokenizer, texts):
     """The model's inputs, padded to the longest text of the batch."""
     encodings = tokenizer.encode_batch(texts.tolist())
     ids, mask = (np.array([getattr(each, field) for each in encodings]) for field in ("ids", "attention_mask"))
+    ids, mask = ids[:, mask.any(0)], mask[:, mask.any(0)]
     return {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
 
 
@@ -115,8 +116,7 @@ def main(argv=None):
     parser.add_argument("--epochs", type=int, default=4)
     options = parser.parse_args(argv)
     original = hf_hub_download(REPOSITORY, "onnx/model.onnx")
-    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
-    tokenizer.enable_padding()
+    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json")).compile()
     ct.save(finetune(ct.load(original), tokenizer, options.epochs), options.output)
     before, after = (held_out_accuracy(path, tokenizer) for path in (original, options.output))
     print(f"held-out accuracy in ONNX Runtime: {before:.0%} before, {after:.0%} with {options.output}")

@@ -146,7 +146,7 @@ class _Inputs:
         leaves, structure = tree.flatten(argument)
         paths = tree.names(structure, name)
         infos = [_as_info(leaf, path) if isinstance(leaf, _INPUTS) else None for leaf, path in zip(leaves, paths)]
-        values = [info and self._parameter(info, path) for info, path in zip(infos, paths)]
+        values = [self._parameter(info, path) if info else None for info, path in zip(infos, paths)]
         if any(infos):
             self.values[name], self.infos[name] = structure.unflatten(values), structure.unflatten(infos)
         return structure.unflatten(map(self._stand_in, leaves, values, paths))

@@ -64,6 +64,8 @@ def _describe(
         gradient = gradients.gradient_program(function, function.program)
         entry["gradient"] = stored(gradient) | {"custom": gradients.has_custom_derivative(function)}
     if native:  # the code must be that of the very program that a reader will build
-        loaded = reader.assemble(entry, reader.parse(source, name), function.weights)
-        entry["native"] = writer.add("native/{}", loaded.code.executable().serialize())
+        from canter.backends.cpu import CpuExecutable
+
+        code = reader.assemble(entry, reader.parse(source, name), function.weights).code
+        entry["native"] = writer.add("native/{}", CpuExecutable(code.program, code.fixed).serialize())
     return entry

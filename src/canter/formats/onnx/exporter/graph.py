@@ -134,8 +134,8 @@ class Graph:
                 expanded = self._node("Expand", self._cast(operands[0], dtype, wide), self._sizes(op["shape"]))
                 return [self._cast(expanded, wide, dtype)]
             case ops.define_size:
-                wide = self._cast(operands[0], op.operands[0].dtype, dtypes.int64)
-                self._names[op["symbol"]] = self._node("Unsqueeze", wide, self._size(0))
+                scalar = self._cast(operands[0], op.operands[0].dtype, dtypes.int64)
+                self._names[op["symbol"]] = self._node("Unsqueeze", scalar, self._size(0))
             case ops.check_size:
                 relation = "Equal" if op["relation"] == "==" else "LessOrEqual"
                 holds = self._node(relation, self._size(op["left"]), self._size(op["right"]))

@@ -13,6 +13,7 @@ from canter.formats.onnx.exporter.shapes import positions, restored
 from canter.program import Block, Op, Shape, Size, Value, inline, sizes
 
 _REDUCTIONS = {ops.add: "add", ops.multiply: "mul", ops.maximum: "max", ops.minimum: "min"}
+_ON_BOOLEANS = _REDUCTIONS | {ops.add: "max", ops.or_: "max", ops.and_: "min"}
 
 
 def _as_int64(index: Value) -> Value:
@@ -162,10 +163,9 @@ def _scatter(op: Op) -> list[Value]:
 def _reduction(body: Block) -> str | None:
     if ops.replaces(body):
         return "none"
-    kind = ops.combiner_kind(body)
-    if body.result_types[0].dtype == dtypes.bool_:
-        return {ops.add: "max", ops.or_: "max", ops.and_: "min"}.get(kind) or _REDUCTIONS.get(kind)  # type: ignore[arg-type]
-    return kind and _REDUCTIONS.get(kind)
+    if (kind := ops.combiner_kind(body)) is None:
+        return None
+    return (_ON_BOOLEANS if body.result_types[0].dtype == dtypes.bool_ else _REDUCTIONS).get(kind)
 
 
 def _combine_in_turn(tables: Sequence[Value], rows: Value, updates: Sequence[Value], body: Block) -> list[Value]:
