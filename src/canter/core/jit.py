@@ -86,6 +86,8 @@ class Jitted:
         return tree.map(as_array, self._call_with(len(args), static, arrays))
 
     def _dispatch(self, args: tuple[Any, ...], kwargs: Arguments) -> Any:
+        if self._launches and not kwargs and (found := self._launches.get(_place_key(None, args))):
+            return found[1].unflatten(found[0](args))
         if kwargs or self._static:
             static, dynamic = self._split(args, kwargs)
             leaves, structure = tree.flatten(tuple(dynamic.values()))
@@ -93,10 +95,8 @@ class Jitted:
         else:
             leaves, structure = tree.flatten(args)
             call = (structure, _default_bits())
-        if self._launches:
-            forms = [x.form if type(x) is DeviceArray else None for x in leaves]
-            if found := self._launches.get((call, chosen_device(), *forms)):
-                return found[1].unflatten(found[0](leaves))
+        if self._launches and (found := self._launches.get(_place_key(call, leaves))):
+            return found[1].unflatten(found[0](leaves))
         if (version := self._latest.get(call)) and chosen_device() is None:
             try:
                 results = version.runner.attempt(*[x._data if type(x) is Array else x for x in leaves])
@@ -122,14 +122,15 @@ class Jitted:
         if on_xla := version.runner.uses_xla(arrays):
             run = version.runner.launch(arrays)
         results = run_donating(run, leaves, arrays, donated) if donated else run(arrays)
+        is_flat = _are_leaves(args, leaves) and not (kwargs or self._static)
         if any(version.weak):
             results = [x.with_weak(weak) for x, weak in zip(results, version.weak)]
         elif on_xla and all(type(x) is DeviceArray for x in leaves) and not version.runner.code.xla.baked:
             launch = (lambda xs: run_donating(run, xs, xs, donated)) if donated else run
-            remember(self._launches, (call, chosen_device(), *[x.form for x in leaves]), (launch, version.results))
+            remember(self._launches, _place_key(None if is_flat else call, leaves), (launch, version.results))
         elif version.can_retry and not (on_xla or donated or any(x.weak for x in arrays)):
             self._latest[call] = version
-            if _are_leaves(args, leaves) and not (kwargs or self._static):
+            if is_flat:
                 self._make_recent(version)
         return version.results.unflatten(results)
 
@@ -162,6 +163,11 @@ class Jitted:
 
 def _counted_from_start(keys: Iterable[Any], count: int) -> list[Any]:
     return [key + count if isinstance(key, int) and key < 0 else key for key in keys]
+
+
+def _place_key(call: Any, leaves: Sequence[Any]) -> tuple[Any, ...]:
+    """What a launch on XLA depends on. `call` is None where the arguments are the leaves themselves."""
+    return call, _default_bits(), chosen_device(), *[x.form if type(x) is DeviceArray else None for x in leaves]
 
 
 def _are_leaves(args: Sequence[Any], leaves: Sequence[Any]) -> bool:
