@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
@@ -20,6 +21,12 @@ class Executable(Protocol):
 
         It returns new arrays, or None if an argument is not a C-contiguous NumPy array of its parameter's type.
         """
+
+
+def load() -> None:
+    """Import LLVM and the code generator now, rather than during a first call."""
+    for part in ("legalize", "assembler"):
+        importlib.import_module(f"canter.backends.cpu.{part}")
 
 
 def compile(program: Program, fixed: int = 0, donated: frozenset[int] = frozenset()) -> Executable:

@@ -11,12 +11,12 @@ import numpy as np
 
 from canter.backends.cpu import cache, runtime, weights
 from canter.backends.cpu.image import Image
-from canter.backends.cpu.legalize import legalize
 from canter.backends.cpu.llvm import Module, engine
 from canter.backends.cpu.llvm.batch import Batch
 from canter.backends.cpu.loading import Loaded
+from canter.backends.cpu.lowered import lower
 from canter.backends.cpu.target import Target, host
-from canter.program import Program, fingerprint
+from canter.program import Program
 
 if TYPE_CHECKING:
     from canter.backends.cpu.assembler import Assembler
@@ -33,10 +33,10 @@ class CpuExecutable:
         self, program: Program, fixed: int = 0, donated: frozenset[int] = frozenset(), target: Target | None = None
     ) -> None:
         self.target = target or host()
-        self.preparation, self.main = weights.split(legalize(program, fixed, self.target), fixed)
+        (self.preparation, self.main), digest = lower(program, fixed, self.target)
         self.fixed = len(self.preparation.results)
         self.donated = sorted(position - fixed + self.fixed for position in donated)
-        self.key = cache.key(fingerprint(self.main), self.fixed, self.donated, self.target, engine.VERSION)
+        self.key = cache.key(digest, self.fixed, self.donated, self.target, engine.VERSION)
         self._image: Image | None = None
 
     def assembled(self, batch: Batch | None = None) -> tuple[Assembler, Image]:
@@ -71,7 +71,7 @@ class CpuExecutable:
         return loaded
 
     def bind(self, given: Sequence[np.ndarray]) -> Any:
-        prepared = functools.cache(lambda: weights.prepare(self.preparation, given))
+        prepared = functools.cache(lambda: weights.prepare(self.preparation, given, min(runtime.thread_count(), 4)))
         self._compile(meanwhile=lambda: (runtime.load(), prepared()))
         return self.loaded.bind(prepared(), self)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -28,9 +28,7 @@ def _dtype_address(dtype: dtypes.DType) -> int:
     return id(dtypes.info(dtype).numpy)  # the table keeps it alive
 
 
-def _report(
-    program: Program, reports: Sequence[Any], number: int, frame_address: int
-) -> None:
+def _report(program: Program, reports: Sequence[Any], number: int, frame_address: int) -> None:
     """Run an effect on the evaluator, so that both raise and print the same."""
     if number == OUT_OF_MEMORY:
         raise OutOfMemoryError("there is not enough memory for an array of this call", hint="Use smaller inputs.")
@@ -79,8 +77,7 @@ class Loaded:
         steps = self._tables[Header.STEPS]
         return range(steps.ctypes.data, steps.ctypes.data + steps.nbytes, steps.itemsize)
 
-    def bind(
-        self, fixed: Sequence[np.ndarray], owner: object) -> Any:
+    def bind(self, fixed: Sequence[np.ndarray], owner: object) -> Any:
         """The native entry point, given dense arrays for the fixed parameters. It keeps `owner` alive."""
         image, reporter = self.image, functools.partial(_report, self.program, self.image.reports)
         frame = _words(image.frame + [0] * image.owned)

@@ -14,7 +14,7 @@ import numpy as np
 from canter import dtypes, ops
 from canter.backends.cpu import runtime
 from canter.backends.cpu.executable import KEEPERS, RUNNABLE, CpuExecutable
-from canter.backends.cpu.explain import describe_stage
+from canter.backends.cpu.listing import describe_stage
 from canter.backends.cpu.planning.expressions import Apply, Buffer
 from canter.backends.cpu.planning.index import extent
 from canter.backends.cpu.planning.stages import Kernel, Nest, Product, Stage
@@ -70,7 +70,9 @@ def _info(kernel: Kernel) -> KernelInfo:
             touched[buffer] = sizes.minimum(buffer.size, _iterations(stage)) if isinstance(stage, Nest) else buffer.size
     locations = dict.fromkeys(op.location for stage in kernel.stages for op in stage.sources if op.location)
     moved = sum(count * buffer.dtype.itemsize for buffer, count in touched.items())
-    return KernelInfo("; ".join(map(describe_stage, kernel.stages)), list(locations), sum(map(_flops, kernel.stages)), moved)
+    return KernelInfo(
+        "; ".join(map(describe_stage, kernel.stages)), list(locations), sum(map(_flops, kernel.stages)), moved
+    )
 
 
 def _launches(words: list[int], executables: dict[range, CpuExecutable]) -> Iterator[Launch]:
@@ -90,7 +92,9 @@ def _launches(words: list[int], executables: dict[range, CpuExecutable]) -> Iter
     start = 0
     while start + len(Record) <= len(words) and words[start]:
         address, began, ended, thread, count = words[start : (start := start + len(Record))]
-        yield Launch(kernel_at(address)[0], began, ended, thread, *work(address, *words[start : (start := start + count)]))
+        yield Launch(
+            kernel_at(address)[0], began, ended, thread, *work(address, *words[start : (start := start + count)])
+        )
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -42,10 +43,47 @@ pack.evaluate = _pack
 
 
 @_private()
-def product(left: TensorType, panels: TensorType, *, batch: int, columns: Size, tile: tuple[int, int]) -> TensorType:
-    """[batch..., rows..., depth...] times packed panels gives [batch..., rows..., columns]."""
+def product(
+    left: TensorType, panels: TensorType, *, batch: int, columns: Size, tile: tuple[int, int], group: int
+) -> TensorType:
+    """[batch..., rows..., depth...] times packed panels gives [batch..., rows..., columns].
+
+    With a `group` above 1, each element holds that many narrow integers.
+    """
     depth = panels.rank - batch - 2
     return left.with_shape((*left.shape[: left.rank - depth], columns))
+
+
+def _product(left: np.ndarray, panels: np.ndarray, *, batch: int, columns: int, tile: Any, group: int) -> np.ndarray:
+    shape, count = left.shape[: left.ndim - (panels.ndim - batch - 2)], math.prod(left.shape[:batch])
+    rows, depth = math.prod(shape[batch:]), math.prod(panels.shape[batch + 1 : -1])
+    a = left.reshape(count, rows, depth)
+    b = np.moveaxis(panels, batch, -2).reshape(count, depth, panels.shape[batch] * panels.shape[-1])[..., :columns]
+    if group > 1:
+        a = np.ascontiguousarray(a).view(np.uint8 if group == 4 else np.int16).astype(np.int32)
+        b = np.ascontiguousarray(b.swapaxes(1, 2)).view(np.int8 if group == 4 else np.int16).swapaxes(1, 2)
+    return (a @ b).reshape(*shape, columns)
+
+
+product.evaluate = _product
+
+
+@_private()
+def words(x: TensorType) -> TensorType:
+    """The last dimension's four bytes as one int32."""
+    return TensorType(x.shape[:-1], np.dtype(np.int32))
+
+
+words.evaluate = lambda x: np.ascontiguousarray(x).view(np.int32)[..., 0]
+
+
+@_private()
+def mix(x: TensorType, *, matrix: tuple[tuple[int, ...], ...], axes: tuple[int, int]) -> TensorType:
+    """`matrix @ x @ matrix.T` on the first two dimensions, which then become these dimensions of a dense result."""
+    shape = list(x.shape[2:])
+    for axis in axes:
+        shape.insert(axis, len(matrix))
+    return x.with_shape(tuple(shape))
 
 
 @_private(Trait.VARIADIC)

@@ -46,6 +46,10 @@ class Target:
     def converts_half(self) -> bool:
         return self.is_arm or self.has("f16c")
 
+    @property
+    def has_byte_dots(self) -> bool:
+        return self.has("avx512vnni" if self.vector_bytes == 64 else "avxvnni")
+
     def lanes(self, itemsize: int) -> int:
         return self.vector_bytes // itemsize
 

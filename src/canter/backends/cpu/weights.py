@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import mmap
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +15,9 @@ from canter.backends.cpu import primitives
 from canter.ops.evaluator import Evaluation
 from canter.program import Block, Op, Program, Replay, TensorType, Trait, Value, build, sizes, symbols_in
 
+SMALL = 64 << 10
+HUGE_PAGE = 2 << 20
+
 
 class Split(NamedTuple):
     """`main` takes the results of `preparation`, which takes the weights; and then the other parameters."""
@@ -21,20 +26,24 @@ class Split(NamedTuple):
     main: Program
 
 
+def _bytes(value: Value) -> int:
+    return sizes.typical(value.type.size) * value.dtype.itemsize
+
+
 def _is_table(op: Op) -> bool:
     return op.kind is ops.literal and ops.known_scalar(op.result) is None
 
 
 def split(program: Program, fixed: int) -> Split:
-    # For each value that is fixed: how many elements of weights and tables it is made from.
-    made_from = {value: value.type.size for value in program.parameters[:fixed]}
+    # For each value that is fixed: how many bytes of weights and tables it is made from.
+    made_from = {value: _bytes(value) for value in program.parameters[:fixed]}
     early = []
     for op in program.walk():
         is_plain = (
             op.kind.evaluate and not op.has_effect and op.kind not in (ops.while_, ops.case) and not symbols_in(op)
         )
         if _is_table(op):
-            made_from[op.result] = op.result.type.size
+            made_from[op.result] = _bytes(op.result)
         elif (
             is_plain
             and all(x in made_from for x in op.inputs)
@@ -46,12 +55,12 @@ def split(program: Program, fixed: int) -> Split:
         early.append(op)
 
     def is_worth_storing(value: Value) -> bool:
-        """Not a view, which costs nothing to read, and not a broadcast or a splat, which would only take memory."""
+        """Not a view, which costs nothing to read, and nothing much larger than its sources, which is slower to read."""
         op = value.op
         if op is None or _is_table(op) or (op.kind is primitives.pack and made_from[value]):
             return True
         is_view = Trait.REARRANGES in op.kind.traits and op.kind is not ops.gather
-        return not is_view and 0 < sizes.typical(value.type.size) <= 2 * sizes.typical(made_from[value])
+        return not is_view and made_from[value] > 0 and _bytes(value) <= max(1.5 * made_from[value], SMALL)
 
     stored: dict[Value, None] = {}
     recomputed, hoisted = set[Op](), set(early)
@@ -81,13 +90,13 @@ def split(program: Program, fixed: int) -> Split:
     return Split(preparation, build(main, [value.type for value in (*stored, *program.parameters[fixed:])]))
 
 
-def aligned_copy(array: np.ndarray) -> np.ndarray:
-    """A dense copy that starts on a cache line."""
-    memory = np.empty(array.nbytes + 64, np.uint8)
-    start = -memory.ctypes.data % 64
-    result = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
-    result[...] = array
-    return result
+def _allocate(values: Sequence[Value]) -> dict[Value, np.ndarray]:
+    """Arrays for these values in one block, which NumPy backs with huge pages. Each starts on a cache line."""
+    room = [-(-_bytes(value) // 64) * 64 for value in values]
+    boundary = HUGE_PAGE if sum(room) > HUGE_PAGE else 64
+    memory = np.empty(sum(room) + boundary, np.uint8)
+    starts = itertools.accumulate(room, initial=-memory.ctypes.data % boundary)
+    return {x: memory[start : start + _bytes(x)].view(x.dtype).reshape(x.shape) for x, start in zip(values, starts)}  # type: ignore[arg-type]
 
 
 def _drop_pages(array: np.ndarray) -> None:
@@ -100,25 +109,26 @@ def _drop_pages(array: np.ndarray) -> None:
         owner.madvise(mmap.MADV_DONTNEED, start - start % mmap.PAGESIZE, array.nbytes + start % mmap.PAGESIZE)
 
 
-def prepare(preparation: Program, weights: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """The fixed arguments of `main`, one at a time so that only one is ever held twice."""
-    results = []
-    for value in preparation.results:
+def prepare(preparation: Program, weights: Sequence[np.ndarray], threads: int = 1) -> list[np.ndarray]:
+    """The fixed arguments of `main`. They are made one by one, so that few are ever held twice."""
+    given = dict(zip(preparation.parameters, weights))
+    made = _allocate([x for x in preparation.results if x not in given or not given[x].flags.c_contiguous])
+
+    def fill(value: Value) -> None:
         part = _needed_for(value)
-        used = {
-            parameter: weight
-            for parameter, weight in zip(preparation.parameters, weights)
-            if parameter in part.captures
-        }
         with np.errstate(all="ignore"):
-            (array,) = Evaluation().run(Block(tuple(used), part.ops, part.results), list(used.values()))
-        if value.op is None and array.flags.c_contiguous:
-            results.append(array)
-            continue
-        results.append(aligned_copy(array))
-        for weight in used.values():
-            _drop_pages(weight)
-    return results
+            (made[value][...],) = Evaluation().run(
+                Block(part.captures, part.ops, part.results), [given[x] for x in part.captures]
+            )
+        for parameter in part.captures:
+            _drop_pages(given[parameter])
+
+    large = [value for value in made if _bytes(value) > 4 * SMALL and threads > 1]
+    with ThreadPoolExecutor(threads) as pool:  # NumPy lets go of the GIL while it copies
+        list(pool.map(fill, large))
+    for value in made.keys() - set(large):
+        fill(value)
+    return [made.get(value, given.get(value)) for value in preparation.results]  # type: ignore[misc]
 
 
 def _needed_for(value: Value) -> Block:

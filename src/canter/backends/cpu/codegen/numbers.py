@@ -150,8 +150,6 @@ def _saturate(x: Reg, dtype: DType) -> Reg:
 
 
 def convert(x: Element, source: DType, target: DType) -> Element:
-    if isinstance(x, Complex) and target == dtypes.bool_:
-        return x.real.ne(0) | x.imag.ne(0)
     if dtypes.is_a(target, COMPLEX):
         converted = [convert(part, dtypes.real_part(source), dtypes.real_part(target)) for part in parts(x)]
         return Complex(*[*converted, converted[0].code.constant(0, held_as(target))][:2])

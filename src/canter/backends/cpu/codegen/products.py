@@ -26,9 +26,9 @@ MOST_ROWS = 192
 LINE = 64
 
 
-def micro_kernel(module: Module, scalar: Scalar, tile: Tile, width: int) -> str:
+def micro_kernel(module: Module, scalar: Scalar, tile: Tile, width: int, group: int) -> str:
     """Define, once, the function that adds up one tile. Its rows are stored `width` elements apart."""
-    name, lanes = f"tile_{scalar.text}_{tile.rows}x{tile.vectors}_{width}", module.target.lanes(scalar.bytes)
+    name, lanes = f"tile_{scalar.text}_{group}_{tile.rows}x{tile.vectors}_{width}", module.target.lanes(scalar.bytes)
     if name in module.functions:
         return name
     code = module.function(name, None, PTR, PTR, PTR, I64, PTR, PTR)
@@ -45,7 +45,7 @@ def micro_kernel(module: Module, scalar: Scalar, tile: Tile, width: int) -> str:
             code.prefetch(wanted.offset(line * LINE))
         totals = iter(sums)
         factors = (code.load(row.offset(along), scalar) for row in rows)
-        updated = [column.fma(factor, next(totals)) for factor in factors for column in columns]
+        updated = [column.dot(factor, next(totals), group) for factor in factors for column in columns]
         k.carry = [along + left_step, panel.offset(right_step), wanted.offset(ahead_step), *updated]
     for place, value in zip(places, k.carry[3:]):
         code.store(place, value)
@@ -173,7 +173,8 @@ class ProductWriter:
         tiles = [Tile(height, most_vectors) for height in sorted(heights, reverse=True)]
         tiles += [Tile(max(heights), n) for n in range(most_vectors - 1, 0, -1) if not sizes.differ(last, n)]
         chosen, *others = (
-            self.code.address(micro_kernel(self.code.module, layout.scalar, tile, layout.width)) for tile in tiles
+            self.code.address(micro_kernel(self.code.module, layout.scalar, tile, layout.width, self.product.group))
+            for tile in tiles
         )
         for tile, address in zip(tiles[1:], others):
             chosen = ((rows <= tile.rows) & (columns <= tile.vectors * layout.lanes)).select(address, chosen)

@@ -7,7 +7,7 @@ from typing import Any
 
 from canter import dtypes, ops
 from canter.backends.cpu.codegen import arithmetic
-from canter.backends.cpu.legalize import contractions, reductions, sorting
+from canter.backends.cpu.legalize import contractions, convolutions, reductions, sorting
 from canter.backends.cpu.planning import control, fusion, views
 from canter.backends.cpu.target import Target
 from canter.errors import UnsupportedError
@@ -16,18 +16,20 @@ from canter.program import Builder, Op, OpKind, Program, Replay, TensorType, Val
 from canter.transforms.simplify import drop_unused_state, may_simplify, simplified
 
 # Each takes the legalizer, the operands and the attributes, and returns other results, or None to keep the op.
-REWRITES: dict[OpKind, Callable[..., Any]] = contractions.REWRITES | reductions.REWRITES | sorting.REWRITES
+REWRITES: dict[OpKind, Callable[..., Any]] = (
+    contractions.REWRITES | convolutions.REWRITES | reductions.REWRITES | sorting.REWRITES
+)
 
 
 class Legalizer:
     def __init__(self, target: Target, weights: set[Value]) -> None:
         self.target, self._weights = target, weights
 
-    def is_fixed(self, value: Value, depth: int = 6) -> bool:
+    def is_fixed(self, value: Value, depth: int = 10) -> bool:
         """Whether the value plainly depends on weights and constants alone."""
         if value.op is None or depth == 0:
             return value in self._weights
-        return all(self.is_fixed(operand, depth - 1) for operand in value.op.inputs)
+        return value.op.kind is not ops.size_tensor and all(self.is_fixed(x, depth - 1) for x in value.op.inputs)
 
     def rule(self, op: Op, operands: tuple[Value, ...], attributes: dict[str, Any]) -> Any:
         if any(isinstance(x.type, TensorType) and dtypes.is_a(x.dtype, dtypes.STRING) for x in op.results):

@@ -1,28 +1,26 @@
-"""Dot products and convolutions, as packed matrix products or as plain sums."""
+"""Dot products, as packed matrix products or as plain sums."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from canter import dtypes, ops
 from canter.backends.cpu import primitives
-from canter.dtypes import DType
-from canter.program import OpKind, Size, Value, sizes
+from canter.dtypes import DType, int8, int16, int32, uint8
+from canter.program import OpKind, Value, sizes
 
 if TYPE_CHECKING:
     from canter.backends.cpu.legalize import Legalizer
 
-Ints = tuple[int, ...]
 
-
-def _summed_in(lhs: Value, rhs: Value, dtype: DType) -> DType:
+def summed_in(lhs: Value, rhs: Value, dtype: DType) -> DType:
     """The micro-kernels work on 32 and 64 bits. Narrower integers wrap to the same result."""
     work = ops.accumulator_dtype(lhs.dtype, rhs.dtype, dtype)
-    return work if work.itemsize >= 4 else dtypes.int32
+    return work if work.itemsize >= 4 else int32
 
 
-def _as_operand(x: Value, result: DType, work: DType) -> Value:
+def as_operand(x: Value, result: DType, work: DType) -> Value:
     """Booleans sum as 0 and 1, and a float meant as a narrow integer saturates to that first."""
     is_exact = dtypes.is_a(result, dtypes.INEXACT) or (
         result != dtypes.bool_ and not dtypes.is_a(x.dtype, dtypes.INEXACT)
@@ -30,9 +28,18 @@ def _as_operand(x: Value, result: DType, work: DType) -> Value:
     return ops.cast(x if is_exact else ops.cast(x, ops.working_dtype(result)), work)
 
 
+def _is_widened(x: Value, depth: int = 6) -> bool:
+    """Whether the value is expanded from one of a narrower type, as quantized weights are."""
+    if x.op is None or depth == 0:
+        return False
+    if x.op.kind is ops.convert and x.op.operands[0].dtype.itemsize < x.dtype.itemsize:
+        return True
+    return any(_is_widened(each, depth - 1) for each in x.op.operands if each.type.size == x.type.size)
+
+
 def _dot_general(legalizer: Legalizer, lhs: Value, rhs: Value, *, dtype: DType | None, **axes: Any) -> Value | None:
     dtype = lhs.dtype if dtype is None else dtype
-    if (work := _summed_in(lhs, rhs, dtype)).kind == "c":
+    if (work := summed_in(lhs, rhs, dtype)).kind == "c":
         return None
     (left_batch, right_batch), (left_sum, right_sum) = (
         (axes[f"lhs_{kind}_dimensions"], axes[f"rhs_{kind}_dimensions"]) for kind in ("batching", "contracting")
@@ -43,27 +50,69 @@ def _dot_general(legalizer: Legalizer, lhs: Value, rhs: Value, *, dtype: DType |
     )
     batch, rows, depth = (tuple(lhs.shape[axis] for axis in each) for each in (left_batch, left_free, left_sum))
     columns = tuple(rhs.shape[axis] for axis in right_free)
-    # Sizes that a check has shown to be equal get one spelling.
-    left = ops.transpose(_as_operand(lhs, dtype, work), permutation=[*left_batch, *left_free, *left_sum])
-    right = ops.transpose(_as_operand(rhs, dtype, work), permutation=[*right_batch, *right_sum, *right_free])
-    right = ops.broadcast_to(right, (*batch, *depth, *columns))
     m, n, k = (sizes.product(each) for each in (rows, columns, depth))
+    left = ops.transpose(lhs, permutation=[*left_batch, *left_free, *left_sum])
+    # The broadcast gives one spelling to sizes that a check has shown to be equal.
+    right = ops.broadcast_to(
+        ops.transpose(rhs, permutation=[*right_batch, *right_sum, *right_free]), (*batch, *depth, *columns)
+    )
+    a, b = as_operand(left, dtype, work), as_operand(right, dtype, work)
     is_along_depth = bool(right_sum) and right_sum[-1] == rhs.rank - 1 and not legalizer.is_fixed(rhs)
-    if (
-        n == 1
-        or (m == 1 and is_along_depth)
-        or sizes.at_most(k, 2)
-        or (sizes.at_most(m * n, 16) and sizes.at_most(n, 4))
-    ):
-        result = _multiply_and_sum(left, right, len(batch), len(rows), len(columns))
-    else:
-        lanes = legalizer.target.lanes(work.itemsize)
-        tile = legalizer.target.tile(-(-sizes.typical(n) // lanes))
-        panels = primitives.pack(
-            ops.reshape(right, shape=(*batch, *depth, n)), batch=len(batch), width=tile.vectors * lanes
+    is_tiny = sizes.at_most(k, 2) or (sizes.at_most(m * n, 16) and sizes.at_most(n, 4))
+    is_bytes = (
+        work == int32
+        and dtype != dtypes.bool_
+        and {lhs.dtype, rhs.dtype} <= {int8, uint8}
+        and not legalizer.target.is_arm
+    )
+    # One row reads each weight once, so narrow weights are best read as they are and expanded in registers.
+    if n == 1 or is_tiny or (m == 1 and not is_bytes and (is_along_depth or _is_widened(b))):
+        result = _multiply_and_sum(a, b, len(batch), len(rows), len(columns))
+    elif is_bytes:
+        result = _byte_product(
+            legalizer, ops.reshape(left, shape=(*batch, *rows, k)), ops.reshape(right, shape=(*batch, k, n))
         )
-        result = primitives.product(left, panels, batch=len(batch), columns=n, tile=tuple(tile))
+    else:
+        result = _product(legalizer, a, ops.reshape(b, shape=(*batch, *depth, n)), len(batch))
     return ops.cast(ops.reshape(result, shape=(*batch, *rows, *columns)), dtype)
+
+
+def _product(legalizer: Legalizer, left: Value, right: Value, batch: int, group: int = 1) -> Value:
+    lanes, columns = legalizer.target.lanes(left.dtype.itemsize), right.shape[-1]
+    tile = legalizer.target.tile(-(-sizes.typical(columns) // lanes))
+    panels = primitives.pack(right, batch=batch, width=tile.vectors * lanes)
+    return primitives.product(left, panels, batch=batch, columns=columns, tile=tuple(tile), group=group)
+
+
+def _byte_product(legalizer: Legalizer, left: Value, right: Value) -> Value:
+    """8-bit operands, with several neighbours along the depth in each 32-bit lane. The sums are exact.
+
+    With VNNI these are four unsigned bytes by four signed ones; otherwise two 16-bit integers by two.
+    """
+    batch, group = right.rank - 2, 4 if legalizer.target.has_byte_dots else 2
+
+    def words(x: Value) -> Value:
+        count, rest = sizes.ceildiv(x.shape[-1], group), [0] * (x.rank - 1)
+        zero, spare = ops.constant(0, x.dtype), count * group - x.shape[-1]
+        x = ops.pad(x, zero, edge_padding_low=[*rest, 0], edge_padding_high=[*rest, spare], interior_padding=[*rest, 0])
+        return primitives.words(ops.reshape(x, shape=(*x.shape[:-1], count, group)))
+
+    if group == 2:
+        a, b = ops.cast(left, int16), ops.cast(right, int16)
+    else:  # flipping the top bit moves a byte by 128, which is taken out again below
+        a = left if left.dtype == uint8 else ops.cast(left, uint8) ^ 128
+        b = right if right.dtype == int8 else ops.cast(right ^ 128, int8)
+    result = _product(
+        legalizer, words(a), ops.move_axis(words(ops.move_axis(b, batch, batch + 1)), batch, batch + 1), batch, group
+    )
+    last = result.rank - 1
+    if group == 4 and left.dtype == int8:
+        totals = ops.reduce_with(ops.add, ops.cast(b, int32), [batch]) * 128
+        result -= ops.broadcast_in_dim(totals, shape=result.shape, broadcast_dimensions=[*range(batch), last])
+    if group == 4 and right.dtype == uint8:
+        totals = ops.reduce_with(ops.add, ops.cast(left, int32), [last]) * 128
+        result += ops.broadcast_in_dim(totals, shape=result.shape, broadcast_dimensions=range(last))
+    return result
 
 
 def _multiply_and_sum(left: Value, right: Value, batch: int, rows: int, columns: int) -> Value:
@@ -78,57 +127,4 @@ def _multiply_and_sum(left: Value, right: Value, batch: int, rows: int, columns:
     return ops.reduce_with(ops.add, a * b, summed)
 
 
-def padded(x: Value, fill: Value, padding: Sequence[tuple[Size, Size]], dilations: Sequence[Size]) -> Value:
-    low, high = zip(*padding) if padding else ((), ())
-    return ops.pad(
-        x, fill, edge_padding_low=low, edge_padding_high=high, interior_padding=[step - 1 for step in dilations]
-    )
-
-
-def _convolution(
-    legalizer: Legalizer, lhs: Value, rhs: Value, *, dtype: DType | None, **attributes: Any
-) -> Value | None:
-    """A dot product of the kernel with a view of each window of the input, which is stored channels last."""
-    dtype = lhs.dtype if dtype is None else dtype
-    if (work := _summed_in(lhs, rhs, dtype)).kind == "c":
-        return None
-    (batch_axis, feature_axis, *space), (outputs_axis, depth_axis, *window_axes), output = ops.convolution_axes(
-        attributes
-    )
-    shape = ops.convolution.result_types([lhs.type, rhs.type], {**attributes, "dtype": dtype})[0].shape
-    batch, outputs, *counts = (shape[axis] for axis in output)
-    rank, groups = len(space), attributes["feature_group_count"] * attributes["batch_group_count"]
-
-    kernel = ops.reverse(
-        _as_operand(rhs, dtype, work),
-        dimensions=[a for a, flip in zip(window_axes, attributes["window_reversal"]) if flip],
-    )
-    kernel = ops.transpose(kernel, permutation=[*window_axes, depth_axis, outputs_axis])
-    *window, depth, _ = kernel.shape
-    kernel = ops.reshape(kernel, shape=(*window, depth, groups, sizes.floordiv(outputs, groups)))
-
-    x = ops.transpose(_as_operand(lhs, dtype, work), permutation=[batch_axis, *space, feature_axis])
-    x = padded(x, ops.constant(0, work), [(0, 0), *attributes["padding"], (0, 0)], [1, *attributes["lhs_dilation"], 1])
-    group_step = (0, batch) if attributes["batch_group_count"] != 1 else (rank + 1, depth)
-    steps = [
-        group_step,
-        (0, 1),
-        *enumerate(attributes["window_strides"], 1),
-        *enumerate(attributes["rhs_dilation"], 1),
-        (rank + 1, 1),
-    ]
-    windows = primitives.strided(primitives.dense(x), shape=(groups, batch, *counts, *window, depth), steps=steps)
-    result = ops.dot_general(
-        windows,
-        kernel,
-        lhs_batching_dimensions=[0],
-        rhs_batching_dimensions=[rank + 1],
-        lhs_contracting_dimensions=range(rank + 2, 2 * rank + 3),
-        rhs_contracting_dimensions=range(rank + 1),
-    )
-    result = ops.reshape(ops.move_axis(result, 0, rank + 1), shape=(batch, *counts, outputs))
-    order = dict(zip(output, [0, rank + 1, *range(1, rank + 1)]))
-    return ops.cast(ops.transpose(result, permutation=[order[axis] for axis in range(rank + 2)]), dtype)
-
-
-REWRITES: dict[OpKind, Callable[..., Any]] = {ops.dot_general: _dot_general, ops.convolution: _convolution}
+REWRITES: dict[OpKind, Callable[..., Any]] = {ops.dot_general: _dot_general}

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from canter import dtypes, ops
 from canter.backends.cpu import primitives
-from canter.backends.cpu.legalize.contractions import padded
+from canter.backends.cpu.legalize.convolutions import padded
 from canter.program import Block, OpKind, Value, sizes
 
 if TYPE_CHECKING:

@@ -42,9 +42,15 @@ class Batch:
 
     def _start(self) -> None:
         text, self._waiting, self._lines = self.module.text(self._waiting), [], 0
-        self._parts.append((text, self._pool.submit(engine.object_code, text, self.module.target) if self._pool else Future()))
+        self._parts.append(
+            (text, self._pool.submit(engine.object_code, text, self.module.target) if self._pool else Future())
+        )
 
     def finish(self) -> list[bytes]:
         """The object code of each part. The caller works from the last part back, until it meets the helpers."""
-        own = {future: engine.object_code(text, self.module.target) for text, future in reversed(self._parts) if future.cancel()}
+        own = {
+            future: engine.object_code(text, self.module.target)
+            for text, future in reversed(self._parts)
+            if future.cancel()
+        }
         return [own.get(future) or future.result() for _, future in self._parts]

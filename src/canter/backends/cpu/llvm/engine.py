@@ -57,9 +57,15 @@ def assembly(text: str, target: Target) -> str:
 def _symbols(code: bytes) -> list[tuple[str, bool]]:
     """The names in an ELF object, each with whether it is defined there."""
     tables = {b".symtab": b"", b".strtab": b""}
-    tables |= {each.name(): each.data() for each in llvm.ObjectFileRef.from_data(code).sections() if each.name() in tables}
+    tables |= {
+        each.name(): each.data() for each in llvm.ObjectFileRef.from_data(code).sections() if each.name() in tables
+    }
     entries = struct.iter_unpack("<IBBHQQ", tables[b".symtab"])
-    return [(tables[b".strtab"][name:].partition(b"\0")[0].decode(), bool(section)) for name, _, _, section, _, _ in entries if name]
+    return [
+        (tables[b".strtab"][name:].partition(b"\0")[0].decode(), bool(section))
+        for name, _, _, section, _, _ in entries
+        if name
+    ]
 
 
 def undefined_symbols(objects: Sequence[bytes]) -> set[str]:

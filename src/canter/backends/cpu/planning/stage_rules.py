@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from canter import ops
 from canter.backends.cpu import primitives
 from canter.backends.cpu.planning import views
-from canter.backends.cpu.planning.expressions import Argument, Buffer, Expr, Load
+from canter.backends.cpu.planning.expressions import Apply, Argument, Buffer, Expr, Load, number
 from canter.backends.cpu.planning.fusion import Fuser, read_all, sources, staged
 from canter.backends.cpu.planning.index import ZERO, Index, Indices, Var, combine, extent, flatten, position
 from canter.backends.cpu.planning.stages import Move, Nest, Product, Reduction, Sort, Store
@@ -22,7 +22,7 @@ from canter.backends.cpu.planning.tensors import (
     necessary,
 )
 from canter.backends.cpu.target import Tile
-from canter.program import Op, Size, sizes
+from canter.program import Op, OpKind, Size, sizes
 
 UNROLLED_ELEMENTS = 4  # a reduction this short is written out, so that it fuses as elementwise ops do
 JOINED_IN_LINE = 4
@@ -89,6 +89,55 @@ def _dense(fuser: Fuser, op: Op, x: Tensor) -> list[Tensor]:
     return [Tensor.stored(fuser.dense(x), x.shape)]
 
 
+@staged(primitives.words)
+def _words(fuser: Fuser, op: Op, x: Tensor) -> list[Tensor]:
+    buffer, shape, dtype = fuser.dense(x), op.result.shape, op.result.dtype
+    return [Tensor(shape, dtype, lambda read, at: Load(dtype, buffer, flatten(at, shape), read.guards))]
+
+
+@staged(primitives.mix)
+def _mix(fuser: Fuser, op: Op, x: Tensor) -> list[Tensor]:
+    matrix, shape, edge = op["matrix"], op.result.shape, range(x.shape[0])
+
+    def apply(kind: OpKind, *operands: Expr) -> Expr:
+        return Apply(x.dtype, kind, operands)
+
+    def combined(row: Sequence[int], items: Sequence[Expr]) -> Expr:
+        """Terms whose factors differ in sign alone are added first. Rows then share most of their work."""
+        total = None
+        for size in sorted({abs(factor) for factor in row} - {0}):
+            (sign, part), *rest = [(factor // size, item) for factor, item in zip(row, items) if abs(factor) == size]
+            for other, item in rest:
+                part = apply(ops.add if other == sign else ops.subtract, part, item)
+            part = part if size == 1 else apply(ops.multiply, part, number(size, x.dtype))
+            total = (
+                apply(ops.add if sign > 0 else ops.subtract, total, part)
+                if total
+                else part
+                if sign > 0
+                else apply(ops.negate, part)
+            )
+        assert total
+        return total
+
+    def body(read: Reader, at: Indices) -> list[Expr]:
+        half = [
+            [combined(row, line) for row in matrix]
+            for line in ([read(x, (ZERO + i, ZERO + j, *at)) for j in edge] for i in edge)
+        ]
+        return [combined(row, column) for column in zip(*half) for row in matrix]
+
+    variables, at, values = iterate(x.shape[2:], body)
+    buffer, stores = Buffer(op.result.type.size, x.dtype), []
+    for (j, i), value in zip(itertools.product(range(len(matrix)), repeat=2), values):
+        full = list(at)
+        for axis, place in zip(op["axes"], (i, j)):
+            full.insert(axis, ZERO + place)
+        stores.append(Store(Load(x.dtype, buffer, flatten(full, shape)), value))
+    fuser.add(Nest(_chain(variables), stores, sources=[op]))
+    return [Tensor.stored(buffer, shape)]
+
+
 def _strided_load(x: Tensor, at: Indices) -> Load | None:
     value = Reader()(x, at)
     return value if isinstance(value, Load) and value.is_strided else None
@@ -97,7 +146,7 @@ def _strided_load(x: Tensor, at: Indices) -> Load | None:
 @staged(primitives.product)
 def _product(fuser: Fuser, op: Op, left: Tensor, panels: Tensor) -> list[Tensor]:
     count, columns, shape = op["batch"], op["columns"], op.result.shape
-    numbered = [Var(number, size) for number, size in enumerate((*left.shape, panels.shape[count], panels.shape[-1]))]
+    numbered = [Var(n, size) for n, size in enumerate((*left.shape, panels.shape[count], panels.shape[-1]))]
     batch, rows, depth, (panel, lane) = (
         numbered[:count],
         numbered[count : len(shape) - 1],
@@ -126,7 +175,7 @@ def _product(fuser: Fuser, op: Op, left: Tensor, panels: Tensor) -> list[Tensor]
     element, target = (Load(left.dtype, result, position([row, column])) for _ in range(2))
     copy = Nest([row, column], [Store(target, element)])
     batch, rows, depth = ([var for var in each if var.extent != 1] for each in (batch, rows, depth))
-    fuser.add(Product(batch, rows, depth, panel, columns, a, b, Tile(*op["tile"]), result, copy, 1, [op]))
+    fuser.add(Product(batch, rows, depth, panel, columns, a, b, Tile(*op["tile"]), op["group"], result, copy, 1, [op]))
     return [Tensor.stored(result, shape)]
 
 

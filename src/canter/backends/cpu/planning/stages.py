@@ -83,6 +83,7 @@ class Product:
     left: Load
     right: Load  # of each panel's first column
     tile: Tile
+    group: int  # how many narrow integers each element of the operands holds
     result: Buffer
     epilogue: Nest
     epilogue_rows: int  # how many of the epilogue's variables run over batch and rows

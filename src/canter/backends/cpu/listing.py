@@ -8,9 +8,8 @@ from canter.backends.cpu.executable import CpuExecutable
 from canter.backends.cpu.llvm import engine
 from canter.backends.cpu.planning.index import extent
 from canter.backends.cpu.planning.stages import Kernel, Nest, Product, Stage
-from canter.backends.cpu.target import Target
 from canter.errors import InvalidValueError
-from canter.program import Program, Trait
+from canter.program import Trait
 
 
 def describe_stage(stage: Stage) -> str:
@@ -37,9 +36,7 @@ def _describe(number: int, kernel: Kernel) -> str:
     return "\n".join([f"kernel {number}{rows}", *(f"  {describe_stage(stage)}" for stage in kernel.stages)])
 
 
-def explain(program: Program, fixed: int = 0, what: str = "kernels", target: Target | None = None) -> str:
-    """The fusion plan (`kernels`), the LLVM IR (`llvm`) or the assembly (`asm`)."""
-    executable = CpuExecutable(program, fixed, target=target)
+def render(executable: CpuExecutable, what: str) -> str:
     assembler, _ = executable.assembled()
     match what:
         case "kernels":

@@ -1,0 +1,203 @@
+"""Convolutions as dot products over windows of an input that is stored channels last."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from canter import dtypes, ops
+from canter.backends.cpu import primitives
+from canter.backends.cpu.legalize.contractions import as_operand, summed_in
+from canter.dtypes import DType
+from canter.ops.shapes import padded_size
+from canter.program import OpKind, Shape, Size, Value, sizes
+
+if TYPE_CHECKING:
+    from canter.backends.cpu.legalize import Legalizer
+
+Padding = Sequence[tuple[Size, Size]]
+
+
+def padded(x: Value, fill: Value, padding: Padding, dilations: Sequence[Size]) -> Value:
+    """Padding that would take away more than there is leaves nothing."""
+    low = [before for before, _ in padding]
+    high = [
+        sizes.maximum(after, -padded_size(size, before, 0, step - 1))
+        for size, (before, after), step in zip(x.shape, padding, dilations)
+    ]
+    return ops.pad(
+        x, fill, edge_padding_low=low, edge_padding_high=high, interior_padding=[step - 1 for step in dilations]
+    )
+
+
+def _stored_with_zeros(x: Value, padding: Padding, dilations: Sequence[Size] = ()) -> Value:
+    """Of [batch, space..., features]."""
+    steps = [1, *(dilations or [1] * len(padding)), 1]
+    return primitives.dense(padded(x, ops.constant(0, x.dtype), [(0, 0), *padding, (0, 0)], steps))
+
+
+def _direct(
+    x: Value,
+    kernel: Value,
+    shape: Shape,
+    strides: Sequence[Size],
+    dilations: Sequence[Size],
+    group_step: tuple[int, Size],
+) -> Value:
+    """Padded `x` with a kernel of [window..., depth, groups, outputs] gives [batch, space..., groups, outputs]."""
+    rank, (*window, depth, groups, _) = len(strides), kernel.shape
+    steps = [group_step, (0, 1), *enumerate(strides, 1), *enumerate(dilations, 1), (rank + 1, 1)]
+    result = ops.dot_general(
+        primitives.strided(x, shape=(groups, *shape, *window, depth), steps=steps),
+        kernel,
+        lhs_batching_dimensions=[0],
+        rhs_batching_dimensions=[rank + 1],
+        lhs_contracting_dimensions=range(rank + 2, 2 * rank + 3),
+        rhs_contracting_dimensions=range(rank + 1),
+    )
+    return ops.move_axis(result, 0, rank + 1)
+
+
+def _by_phases(x: Value, kernel: Value, counts: Shape, lows: Sequence[int], gaps: Sequence[int]) -> Value:
+    """A transposed convolution that never multiplies by the zeros between the input's elements.
+
+    Outputs that are `gap` apart meet the same taps, so each phase is a plain convolution with a share of the kernel.
+    The phases are computed as more output features, and then interleaved.
+    """
+    rank, (*window, depth, groups, outputs) = len(gaps), kernel.shape
+    taps = [sizes.ceildiv(size, gap) for size, gap in zip(window, gaps)]
+    # With zeros before the kernel to fill whole taps, output `j * gap + p - skip` meets `x[j + t - before]` at
+    # the kernel's place `t * gap + gap - 1 - p`.
+    fronts = [count * gap - size for count, gap, size in zip(taps, gaps, window)]
+    befores = [sizes.ceildiv(low + front - gap + 1, gap) for low, front, gap in zip(lows, fronts, gaps)]
+    skips = [before * gap - (low + front - gap + 1) for before, low, front, gap in zip(befores, lows, fronts, gaps)]
+    steps = [sizes.ceildiv(count + skip, gap) for count, skip, gap in zip(counts, skips, gaps)]
+
+    kernel = padded(
+        kernel, ops.constant(0, x.dtype), [*((front, 0) for front in fronts), *[(0, 0)] * 3], [1] * (rank + 3)
+    )
+    kernel = ops.reshape(kernel, shape=(*(size for pair in zip(taps, gaps) for size in pair), depth, groups, outputs))
+    phases = range(1, 2 * rank, 2)
+    kernel = ops.transpose(
+        ops.reverse(kernel, dimensions=phases),
+        permutation=[*range(0, 2 * rank + 1, 2), 2 * rank + 1, *phases, 2 * rank + 2],
+    )
+    kernel = ops.reshape(kernel, shape=(*taps, depth, groups, sizes.product(gaps) * outputs))
+
+    padding = [
+        (before, step + tap - 1 - before - size) for before, step, tap, size in zip(befores, steps, taps, x.shape[1:])
+    ]
+    result = _direct(
+        _stored_with_zeros(x, padding), kernel, (x.shape[0], *steps), [1] * rank, [1] * rank, (rank + 1, depth)
+    )
+    result = ops.reshape(result, shape=(x.shape[0], *steps, groups, *gaps, outputs))
+    result = ops.transpose(
+        result,
+        permutation=[0, *(a for axis in range(1, rank + 1) for a in (axis, axis + rank + 1)), rank + 1, 2 * rank + 2],
+    )
+    result = ops.reshape(result, shape=(x.shape[0], *(step * gap for step, gap in zip(steps, gaps)), groups * outputs))
+    for axis, (skip, count) in enumerate(zip(skips, counts), 1):
+        result = ops.slice_axis(result, axis, skip, skip + count)
+    return result
+
+
+# Winograd's F(m, 3) for the points 0, ±1 and ±2: the transforms of the input, the kernel and the result.
+_WINOGRAD = {
+    2: (
+        ((1, 0, -1, 0), (0, 1, 1, 0), (0, -1, 1, 0), (0, 1, 0, -1)),
+        np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]]) / 2,
+        ((1, 1, 1, 0), (0, 1, -1, -1)),
+    ),
+    4: (
+        ((4, 0, -5, 0, 1, 0), (0, -4, -4, 1, 1, 0), (0, 4, -4, -1, 1, 0), (0, -2, -1, 2, 1, 0), (0, 2, -1, -2, 1, 0), (0, 4, 0, -5, 0, 1)),
+        np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24,
+        ((1, 1, 1, 1, 1, 0), (0, 1, -1, 2, -2, 0), (0, 1, 1, 4, 4, 0), (0, 1, -1, 8, -8, 1)),
+    ),
+}  # fmt: skip
+
+
+def _winograd_step(kernel: Value, counts: Shape) -> int | None:
+    """The outputs along a tile's edge, where the method pays.
+
+    The transformed kernel is up to four times as large, so it needs enough tiles to hide the time that it takes to read.
+    """
+    *window, depth, groups, outputs = kernel.shape
+    if (
+        window != [3, 3]
+        or groups != 1
+        or kernel.dtype != dtypes.float32
+        or not sizes.at_most(32, sizes.minimum(depth, outputs))
+    ):
+        return None
+    return next((step for step in (4, 2) if sizes.product(-(-sizes.typical(n) // step) for n in counts) >= 40), None)
+
+
+def _winograd(x: Value, kernel: Value, counts: Shape, padding: Padding, step: int) -> Value:
+    """A 3×3 convolution with a quarter (or for a step of 2, four ninths) of the multiplications."""
+    (before, middle, after), (batch, *_, depth), outputs, edge = _WINOGRAD[step], x.shape, kernel.shape[-1], step + 2
+    tiles = [sizes.ceildiv(count, step) for count in counts]
+    x = _stored_with_zeros(x, [(low, high + n * step - count) for (low, high), n, count in zip(padding, tiles, counts)])
+    windows = primitives.strided(
+        x, shape=(edge, edge, batch, *tiles, depth), steps=[(1, 1), (2, 1), (0, 1), (1, step), (2, step), (3, 1)]
+    )
+    spectrum = primitives.mix(windows, matrix=before, axes=(3, 4))
+    both = ops.constant(np.kron(middle, middle).reshape(edge, edge, 9), dtypes.float32)
+    weights = ops.dot_general(
+        both,
+        ops.reshape(kernel, shape=(9, depth, outputs)),
+        lhs_contracting_dimensions=[2],
+        rhs_contracting_dimensions=[0],
+    )
+    batching = {"lhs_batching_dimensions": [3, 4], "rhs_batching_dimensions": [0, 1]}
+    products = ops.dot_general(
+        spectrum, weights, lhs_contracting_dimensions=[5], rhs_contracting_dimensions=[2], **batching
+    )
+    result = ops.reshape(
+        primitives.mix(products, matrix=after, axes=(2, 4)), shape=(batch, tiles[0] * step, tiles[1] * step, outputs)
+    )
+    return ops.slice_axis(ops.slice_axis(result, 1, 0, counts[0]), 2, 0, counts[1])
+
+
+def _convolution(
+    legalizer: Legalizer, lhs: Value, rhs: Value, *, dtype: DType | None, **attributes: Any
+) -> Value | None:
+    dtype = lhs.dtype if dtype is None else dtype
+    if (work := summed_in(lhs, rhs, dtype)).kind == "c":
+        return None
+    (batch_axis, feature_axis, *space), (outputs_axis, depth_axis, *window_axes), output = ops.convolution_axes(
+        attributes
+    )
+    shape = ops.convolution.result_types([lhs.type, rhs.type], {**attributes, "dtype": dtype})[0].shape
+    (batch, outputs), counts = (shape[axis] for axis in output[:2]), tuple(shape[axis] for axis in output[2:])
+    rank, groups = len(space), attributes["feature_group_count"] * attributes["batch_group_count"]
+    strides, padding, gaps, dilations = (
+        attributes[name] for name in ("window_strides", "padding", "lhs_dilation", "rhs_dilation")
+    )
+
+    flipped = [axis for axis, flip in zip(window_axes, attributes["window_reversal"]) if flip]
+    kernel = ops.transpose(
+        ops.reverse(as_operand(rhs, dtype, work), dimensions=flipped),
+        permutation=[*window_axes, depth_axis, outputs_axis],
+    )
+    kernel = ops.reshape(kernel, shape=(*kernel.shape[:-1], groups, sizes.floordiv(outputs, groups)))
+    x = ops.transpose(as_operand(lhs, dtype, work), permutation=[batch_axis, *space, feature_axis])
+
+    is_plain = all(step == 1 for step in (*strides, *dilations, attributes["batch_group_count"]))
+    lows, is_transposed = [low for low, _ in padding], any(gap != 1 for gap in gaps)
+    if is_plain and is_transposed and all(isinstance(n, int) and n >= 0 for n in (*lows, *gaps, *kernel.shape)):
+        result = _by_phases(x, kernel, counts, lows, gaps)
+    elif is_plain and not is_transposed and legalizer.is_fixed(rhs) and (step := _winograd_step(kernel, counts)):
+        result = _winograd(x, kernel, counts, padding, step)
+    else:
+        group_step = (0, batch) if attributes["batch_group_count"] != 1 else (rank + 1, kernel.shape[rank])
+        result = _direct(_stored_with_zeros(x, padding, gaps), kernel, (batch, *counts), strides, dilations, group_step)
+    order = dict(zip(output, [0, rank + 1, *range(1, rank + 1)]))
+    result = ops.transpose(
+        ops.reshape(result, shape=(batch, *counts, outputs)), permutation=[order[axis] for axis in range(rank + 2)]
+    )
+    return ops.cast(result, dtype)
+
+
+REWRITES: dict[OpKind, Callable[..., Any]] = {ops.convolution: _convolution}
