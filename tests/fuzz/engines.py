@@ -93,17 +93,6 @@ def batched(program):
     return run
 
 
-def onnx_runtime(program):
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level, options.intra_op_num_threads = 4, 1
-    with tempfile.TemporaryDirectory() as folder:
-        ct.save(as_function(program), path := Path(folder, "case.onnx"))
-        session = onnxruntime.InferenceSession(path, options)
-    return lambda *arguments: session.run(None, {x.name: arguments[int(x.name[1:])] for x in session.get_inputs()})
-
-
 def _reloaded(suffix):
     def engine(program):
         with tempfile.TemporaryDirectory() as folder:
@@ -128,7 +117,7 @@ ENGINES = {
     "xla": (xla, _without("float6", "float4", "int2", "uint2", "int4", "uint4", "float8_e8m0")),
     "vmap": (batched, ALL_DTYPES),
     "onnx": (_reloaded(".onnx"), _PLAIN),
-    "onnxruntime": (onnx_runtime, _PLAIN),
+    "onnxruntime": (onnx_runtime, [x for x in _without("float6", "float4", "float8_e8m0") if dtypes.info(x).onnx]),
     "mlir": (_reloaded(".mlir"), _without()),
     "canter": (_reloaded(".canter"), ALL_DTYPES),
 }
