@@ -19,6 +19,7 @@ _EXPORTS = {
     "core.custom": "checkpoint custom_jvp custom_vjp remat",
     "core.grad": "grad jvp linear_transpose linearize value_and_grad vjp",
     "core.jacobians": "hessian jacfwd jacobian jacrev",
+    "core.shapes": "eval_shape",
     "core.vmap": "vmap",
     "nn": "dequantize quantize quantize_weights",
     "core.devices": "default_device device_put devices local_devices",

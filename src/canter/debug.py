@@ -36,7 +36,9 @@ class _Template(string.Formatter):
         if isinstance(value, tuple | list):
             opening, closing = "[]" if isinstance(value, list) else "()"
             return opening + ", ".join(self.format_field(x, format_spec) for x in value) + closing
-        self.arrays.append(x := as_array(value, dtypes.info(value.python_type).numpy if isinstance(value, Dimension) else None))
+        self.arrays.append(
+            x := as_array(value, dtypes.info(value.python_type).numpy if isinstance(value, Dimension) else None)
+        )
         format(np.zeros((1,) * x.ndim, x.dtype)[()], format_spec)  # a bad specification fails now, not in the run
         return f"{{{len(self.arrays) - 1}{':' * bool(format_spec)}{format_spec}}}"
 

@@ -106,6 +106,12 @@ def test_a_table_that_a_function_fills_on_first_use_may_outlive_the_trace():
     assert ct.grad(lambda x: x * kept[0][7])(1.0) == kept[0][7] == 14
 
 
+def test_eval_shape_runs_nothing():
+    huge = ct.TensorSpec((1 << 40, 3), ct.float32)
+    (found,) = ct.eval_shape(lambda x, y: [ct.grad(lambda x: cnp.sum(x @ y))(x)], huge, y=Y)
+    assert (found.shape, found.dtype) == (huge.shape, huge.dtype)
+
+
 def clipping(limit):
     @ct.custom_vjp
     def clip(x):

@@ -19,11 +19,11 @@ UNARY = """neg abs sign floor ceil round is_finite square sqrt rsqrt cbrt exp ex
     optimization_barrier cumsum cumprod cummax cummin cumlogsumexp"""
 CALLS = (
     [(name, A) for name in UNARY.split()]
-    + [(name, A, B) for name in "add sub mul div rem pow max min atan2 nextafter complex eq ne lt le gt ge".split()]
-    + [(name, INTS) for name in "bitwise_not population_count".split()]
-    + [(name, INTS, BITS) for name in "div rem bitwise_and bitwise_or bitwise_xor shift_left".split()]
-    + [(name, INTS, BITS) for name in "shift_right_arithmetic shift_right_logical".split()]
-    + [(f"reduce_{name}", INTS, (0,)) for name in "sum prod max min and or xor".split()]
+    + [(name, A, B) for name in ["add", "sub", "mul", "div", "rem", "pow", "max", "min", "atan2", "nextafter", "complex", "eq", "ne", "lt", "le", "gt", "ge"]]
+    + [(name, INTS) for name in ["bitwise_not", "population_count"]]
+    + [(name, INTS, BITS) for name in ["div", "rem", "bitwise_and", "bitwise_or", "bitwise_xor", "shift_left"]]
+    + [(name, INTS, BITS) for name in ["shift_right_arithmetic", "shift_right_logical"]]
+    + [(f"reduce_{name}", INTS, (0,)) for name in ["sum", "prod", "max", "min", "and", "or", "xor"]]
     + [
         ("clz", BITS), ("acosh", 1 + A), ("real", A + 1j * B), ("imag", A + 1j * B), ("polygamma", 2.0, A), ("zeta", 2.0, A),
         ("add", A, B[:1]), ("sub", 2.0, A), ("pow", A, INTS), ("integer_pow", A, -5), ("integer_pow", INTS, 6),
@@ -112,7 +112,7 @@ def test_matches_jax_when_compiled(from_jax):
 
 
 def test_every_function_is_compared_and_documented():
-    elsewhere = {"custom_linear_solve", "conv_dimension_numbers", "with_sharding_constraint"}
+    elsewhere = {"custom_linear_solve", "custom_root", "conv_dimension_numbers", "with_sharding_constraint"}
     used = {name.split()[0] for name in USES} | elsewhere
     for name, item in vars(ct.lax).items():
         if callable(item) and not name.startswith("_"):

@@ -41,18 +41,26 @@ def indices(x, *rows):
     return np.array(rows) + (x.reshape(-1)[0] > 0)
 
 
+def between(before, name, after=lambda y: y):
+    return lambda *xs: after(getattr(lax, name)(before(*xs)))
+
+
+def scatter_rows(name):
+    return lambda x, u, i: getattr(lax, name)(x, indices(i, [1], [9], [1], [0]), u, S((1,), (0,), (0,))) ** 2
+
+
 CASES = {}
 
 for name in ["neg", "abs", "sign", "floor", "square", "cbrt", "exp", "exp2", "expm1", "logistic", "sin", "cos", "atan", "sinh", "cosh", "tanh", "asinh", "erf", "erfc"]:
     CASES[name] = getattr(lax, name), N
 for name in ["tan", "asin", "acos", "atanh", "erf_inv", "log1p"]:
-    CASES[name] = lambda x, f=getattr(lax, name): f(unit(x)), N
+    CASES[name] = between(unit, name), N
 for name in ["sqrt", "rsqrt", "log", "lgamma", "digamma", "reciprocal"]:
-    CASES[name] = lambda x, f=getattr(lax, name): f(positive(x)), N
+    CASES[name] = between(positive, name), N
 for name in ["add", "sub", "mul", "max", "min", "atan2"]:
     CASES[name] = getattr(lax, name), N, N
 for name in ["abs", "sign", "sqrt", "exp", "log", "tanh", "sin", "asin", "acosh", "conj", "square"]:
-    CASES[f"complex {name}"] = lambda x, y, f=getattr(lax, name): parts(f(lax.complex(x, y))), N, N
+    CASES[f"complex {name}"] = between(lax.complex, name, parts), N, N
 
 CASES |= {
     "div": (lambda x, y: x / positive(y), N, N),
@@ -71,7 +79,8 @@ CASES |= {
     "barrier": (lambda x, y: lax.mul(*lax.optimization_barrier((x, y))), N, N),
     "matmul": (lambda x, y: x @ y, GRID, (3, "m")),
     "matrix times vector": (lambda x, y: x @ y, GRID, (3,)),
-    "dot_general": (lambda x, y: lax.dot_general(x, y, (((3, 0), (0, 2)), ((2,), (3,)))), (2, 4, "n", 3), (3, 2, 2, "n")),
+    "dot_general": (
+        lambda x, y: lax.dot_general(x, y, (((3, 0), (0, 2)), ((2,), (3,)))), (2, 4, "n", 3), (3, 2, 2, "n")),
     "sum": (lambda x: lax.reduce_sum(x * x, [0, 2]), ("n", 2, 3)),
     "reduce max": (lambda x: lax.reduce_max(x, [0]) * lax.reduce_min(x, [0, 1]), GRID),
     "reduce prod": (lambda x: lax.reduce_prod(x, [0]), GRID),
@@ -84,7 +93,8 @@ CASES |= {
     "cumprod": (lambda x: lax.cumprod(x, 0, reverse=True), GRID),
     "cummax": (lambda x: lax.cummax(x) ** 2, N),
     "cumlogsumexp": (lax.cumlogsumexp, N),
-    "sum pool": (lambda x: lax.reduce_window(x * x, 0.0, lax.add, (3, 2), (2, 1), ((1, 2), (0, 1)), (2, 1), (1, 2)), GRID),
+    "sum pool": (
+        lambda x: lax.reduce_window(x * x, 0.0, lax.add, (3, 2), (2, 1), ((1, 2), (0, 1)), (2, 1), (1, 2)), GRID),
     "max pool": (lambda x: lax.reduce_window(x, -np.inf, lax.max, (3, 2), (2, 1), "SAME") ** 2, GRID),
     "dilated min pool": (lambda x: lax.reduce_window(x, np.inf, lax.min, (2, 2), window_dilation=(2, 1)) ** 2, GRID),
     "product pool": (lambda x: lax.reduce_window(x, 1.0, lax.mul, (2, 2), padding="SAME"), GRID),
@@ -94,7 +104,8 @@ CASES |= {
     "dynamic_update_slice": (
         lambda x, u, i: lax.dynamic_update_slice(x, u, ((i * 3).astype(int), 2)) ** 2, GRID, (2, 2), ()),
     "repeated reads": (lambda x, i: x[indices(i, 0, 1)] * x[indices(i, 1, 1)] * x[(i > 0) * 1] * x[(i < 0) * 1], N, ()),
-    "gather": (lambda x, i: lax.gather(x, indices(i, [0, 1], [9, -4], [0, 1]), G((0, 2), (), (0, 1)), (2, 2)) ** 2, GRID, ()),
+    "gather": (
+        lambda x, i: lax.gather(x, indices(i, [0, 1], [9, -4], [0, 1]), G((0, 2), (), (0, 1)), (2, 2)) ** 2, GRID, ()),
     "batched gather": (lambda x: cnp.take_along_axis(x, cnp.argsort(x, 1)[:, :2], 1) ** 2, GRID),
     "fft": (lambda x, y: parts(lax.fft(lax.fft(lax.complex(x, y), "FFT", x.shape) ** 2, "IFFT", (3,))), GRID, GRID),
     "rfft": (lambda x: parts(lax.fft(x, "RFFT", x.shape) ** 2), (2, "n")),
@@ -110,10 +121,7 @@ CASES |= {
 }  # fmt: skip
 
 for name in ["scatter", "scatter_add", "scatter_mul", "scatter_min", "scatter_max"]:
-    CASES[name] = (
-        lambda x, u, i, f=getattr(lax, name): f(x, indices(i, [1], [9], [1], [0]), u, S((1,), (0,), (0,))) ** 2,
-        *(GRID, (4, 2), ()),
-    )
+    CASES[name] = scatter_rows(name), GRID, (4, 2), ()
 
 
 def scatter_windows(kind, x, updates, places):
@@ -130,7 +138,8 @@ for kind in (None, ops.add):
 
 for name, (image, kernel, options) in {
     "plain": ((2, 2, "n"), (3, 2, 2), {"window_strides": (2,), "padding": "SAME"}),
-    "dilated": ((1, 1, "n"), (2, 1, 2), {"window_strides": (3,), "padding": [(2, -1)], "lhs_dilation": (2,), "rhs_dilation": (2,)}),
+    "dilated": (
+        (1, 1, "n"), (2, 1, 2), {"window_strides": (3,), "padding": [(2, -1)], "lhs_dilation": (2,), "rhs_dilation": (2,)}),
     "feature groups": ((2, 4, "n"), (6, 2, 2), {"window_strides": (1,), "padding": "VALID", "feature_group_count": 2}),
     "batch groups": ((4, 3, "n"), (6, 3, 2), {"window_strides": (1,), "padding": "VALID", "batch_group_count": 2}),
     "channels last": (("n", 3, 4, 4), (2, 2, 2, 6), {
@@ -221,6 +230,15 @@ def iterative_solve(a, b, **options):
     return lax.custom_linear_solve(lambda x: x + 0.03 * a @ x, b, relax, relax)
 
 
+def cube_root(a):
+    def bisect(f, guess):
+        return lax.fori_loop(0, 56, lambda i, x: x - cnp.sign(f(x)) * 0.5 ** (i - 1.0), guess)
+
+    return lax.custom_root(
+        lambda x: x**3 - positive(a), cnp.zeros_like(a), bisect, lambda g, y: y / g(cnp.ones_like(y))
+    )
+
+
 def select_and_scatter(x, source):
     select = build(ops.greater_equal, [TensorType((), x.dtype)] * 2)
     regions = {"select": select, "scatter": ops.combiner(ops.add, x.dtype)}
@@ -246,11 +264,13 @@ CASES |= {
     "associative_scan": (
         lambda x, y: lax.associative_scan(lambda a, b: (a[0] * b[0], a[1] * b[0] + b[1]), (x, y))[1], N, N),
     "checkpoint": (lambda x, y: ct.checkpoint(lambda a: cnp.sin(ct.checkpoint(cnp.exp)(a) * y))(x), N, N),
-    "checkpoint in a scan": (lambda x, y: lax.scan(ct.checkpoint(lambda s, r: (cnp.sin(s * r + y), s)), y, x)[1], N, ()),
+    "checkpoint in a scan": (
+        lambda x, y: lax.scan(ct.checkpoint(lambda s, r: (cnp.sin(s * r + y), s)), y, x)[1], N, ()),
     "custom_jvp": (lambda x: softplus(x) ** 2, N),
     "custom_jvp applied to its tangent": (lambda x: running_sum(x) ** 2, N),
     "custom_vjp": (product, N, N),
     "custom_vjp in a scan": (lambda x, y: lax.scan(lambda s, r: (product(s, r), s), y, x)[1], N, ()),
     "custom_vjp in vmap": (lambda x, y: ct.vmap(product, (0, None))(x, y), N, ()),
+    "custom_root": (cube_root, N),
     "custom_linear_solve": (iterative_solve, ("n", "n"), N),
 }  # fmt: skip

@@ -62,8 +62,16 @@ def test_a_size_that_may_be_one_is_summed_over_only_when_it_repeats():
     rows = [ct.InputInfo(((1, 3, 8),), ct.float32) for _ in range(2)]
     gradient = ct.trace(ct.grad(lambda x, y: cnp.sum(x * y), (0, 1)), args=rows).evaluate
     three, one = np.float32([1, 2, 3]), np.float32([5])
-    for x, y, expected in [(three, three, [three, three]), (three, one, [[5, 5, 5], [6]]), (one, three, [[6], [5, 5, 5]])]:
+    for x, y, expected in [
+        (three, three, [three, three]),
+        (three, one, [[5, 5, 5], [6]]),
+        (one, three, [[6], [5, 5, 5]]),
+    ]:
         assert [g.tolist() for g in gradient(x, y)] == [list(each) for each in expected]
+
+
+def test_the_maximum_of_nothing_has_no_tangent():
+    assert ct.jvp(lambda x: lax.reduce_max(x, [0]), (X[:0],), (X[:0],)) == (-np.inf, 0)
 
 
 def test_narrow_types_keep_their_own_cotangents():

@@ -11,7 +11,8 @@ from typing import Any
 from canter import dtypes, ops, transforms, tree
 from canter.core.array import Array, Tracer
 from canter.core.custom import differentiating
-from canter.core.dimension import Dimension, as_shape
+from canter.core.dimension import Dimension
+from canter.core.shapes import type_of
 from canter.core.staging import in_trace
 from canter.core.tracing import as_array, as_value, bind, trace_block, traced
 from canter.core.trees import flatten_arrays, leaves_like, with_types
@@ -198,10 +199,8 @@ def linear_transpose(fun: Callable[..., Any], *primals: Any) -> Callable[[Any], 
     """The transpose of a linear function. Only the shapes and dtypes of `primals` matter."""
 
     def zeros(x: Any) -> Array:
-        shape, dtype = (
-            (as_shape(x.shape), dtypes.canonical(x.dtype)) if hasattr(x, "shape") else ((), as_array(x).dtype)
-        )
-        return bind(ops.broadcast_in_dim, as_array(0, dtype), shape=shape, broadcast_dimensions=())
+        type = type_of(x)
+        return bind(ops.broadcast_in_dim, as_array(0, type.dtype), shape=type.shape, broadcast_dimensions=())
 
     return lambda cotangent: vjp(fun, *tree.map(zeros, primals))[1](cotangent)
 

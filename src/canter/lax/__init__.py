@@ -147,4 +147,4 @@ from canter.lax.shapes import (
     squeeze,
     transpose,
 )
-from canter.lax.solves import custom_linear_solve
+from canter.lax.solves import custom_linear_solve, custom_root

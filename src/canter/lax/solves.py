@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from canter import ops, transforms
+from canter import ops, transforms, tree
 from canter.core.array import Array
+from canter.core.grad import linearize
 from canter.core.staging import in_trace
 from canter.core.tracing import as_value, trace_block, traced
 from canter.core.trees import flatten_arrays, matching
-from canter.program import Block, Replay, Value, build, match_symbols
+from canter.program import Block, Replay, TensorType, Value, build, match_symbols
 from canter.transforms.common import or_zeros
 from canter.transforms.linear_call import linear_call
 
@@ -23,11 +25,34 @@ def _applied(block: Block, arguments: Sequence[Value], captured: dict[Value, Val
     return replay.inline(block, arguments)
 
 
+def _trace(
+    function: Callable[[Any], Any], layout: tree.Structure, types: list[TensorType], name: str, has_aux: bool = False
+) -> tuple[Block, tree.Structure]:
+    """A function from a tree to one like it as a block, and the structure of its other results."""
+
+    def flat(*xs: Array) -> Any:
+        returned = function(layout.unflatten(xs))
+        x, aux = returned if has_aux else (returned, None)
+        return matching(x, layout, types, f"the result of {name}", "its argument"), aux
+
+    block, structure, _ = trace_block(flat, types)
+    return block, structure.child(1)
+
+
+def _with_rule(block: Block, arguments: Sequence[Value], captured: dict[Value, Value], rule: Any) -> Sequence[Value]:
+    """The block under a rule of its own, which takes the captured values as further operands."""
+    operands, count = [*arguments, *captured.values()], len(arguments)
+    body = build(
+        lambda *own: _applied(block, own[:count], dict(zip(captured, own[count:]))), [x.type for x in operands]
+    )
+    return ops.custom_derivative(*operands, body=body, rule=ops.TangentRule(rule))
+
+
 def _linear_solve(blocks: Sequence[Block | None], b: Sequence[Value], captured: dict[Value, Value]) -> Sequence[Value]:
     """The solution and the solver's other results. `blocks` are the map, its solver, and those of its transpose."""
     matvec, solve, *transposed = blocks
     assert matvec and solve
-    count, types = len(b), [x.type for x in b]
+    count = len(b)
 
     def rule(*values: Value) -> list[Value]:
         primals, tangents = values[: len(values) // 2], values[len(values) // 2 :]
@@ -47,11 +72,7 @@ def _linear_solve(blocks: Sequence[Block | None], b: Sequence[Value], captured: 
             found = [*linear_call(*rest, forward=forward, transpose=backward)]
         return [*results, *or_zeros([*found, *[None] * len(results)], results)]
 
-    body = build(
-        lambda *own: _applied(solve, own[:count], dict(zip(captured, own[count:]))),
-        types + [x.type for x in captured.values()],
-    )
-    return ops.custom_derivative(*b, *captured.values(), body=body, rule=ops.TangentRule(rule))
+    return _with_rule(solve, b, captured, rule)
 
 
 def custom_linear_solve(
@@ -72,15 +93,6 @@ def custom_linear_solve(
     def run(*arrays: Array) -> Any:
         types = [x.type for x in arrays]
 
-        def on_leaves(function: Callable[[Any], Any], what: str, paired: bool) -> tuple[Block, Any]:
-            def flat(*xs: Array) -> Any:
-                returned = function(layout.unflatten(xs))
-                x, aux = returned if paired else (returned, None)
-                return matching(x, layout, types, f"the result of {what}", "b"), aux
-
-            block, structure, _ = trace_block(flat, types)
-            return block, structure.child(1)
-
         def as_function(block: Block) -> Callable[[Any], Any]:
             return lambda x: layout.unflatten(traced(_applied(block, [*map(as_value, flatten_arrays(x)[0])], {})))
 
@@ -88,15 +100,62 @@ def custom_linear_solve(
             linear = transforms.linearize(forward, or_zeros([None] * len(types), cotangents))[1]
             return or_zeros(transforms.transpose(linear, cotangents), cotangents)
 
-        forward = on_leaves(matvec, "matvec", False)[0]
-        solver, aux = on_leaves(lambda x: solve(matvec, x), "solve", has_aux)
+        forward = _trace(matvec, layout, types, "matvec")[0]
+        solver, aux = _trace(lambda x: solve(matvec, x), layout, types, "solve", has_aux)
         blocks: list[Block | None] = [forward, solver, *([forward, solver] if symmetric else [None, None])]
         if transpose_solve is not None:
             blocks[2] = backward = forward if symmetric else build(transposed, types)
-            blocks[3] = on_leaves(lambda x: transpose_solve(as_function(backward), x), "transpose_solve", has_aux)[0]
+            solve_back = functools.partial(transpose_solve, as_function(backward))
+            blocks[3] = _trace(solve_back, layout, types, "transpose_solve", has_aux)[0]
         captured = {x: x for block in blocks if block for x in block.captures}
         results = traced(_linear_solve(blocks, [*map(as_value, arrays)], captured))
         solution = layout.unflatten(results[: len(types)])
         return (solution, aux.unflatten(results[len(types) :])) if has_aux else solution
+
+    return in_trace(run, *leaves)
+
+
+def _root(blocks: Sequence[Block], guess: Sequence[Value], captured: dict[Value, Value]) -> Sequence[Value]:
+    """The root and the solver's other results. `blocks` are the function, its solver, and the tangents' solver."""
+    (f, solve, solve_tangent), count = blocks, len(guess)
+
+    def rule(*values: Value) -> list[Value]:
+        primals, tangents = values[count : len(values) // 2], values[len(values) // 2 + count :]
+        now = dict(zip(captured, primals))
+        results = _root(blocks, values[:count], now)
+        image = build(lambda *own: _applied(f, results[:count], dict(zip(now, own))), [x.type for x in primals])
+        change = or_zeros(transforms.jvp(image, primals, tangents)[1], results)
+        found = _applied(solve_tangent, [*results[:count], *change], now)
+        return [*results, *or_zeros([*[-x for x in found], *[None] * len(results)], results)]
+
+    return _with_rule(solve, guess, captured, rule)
+
+
+def custom_root(
+    f: Callable[[Any], Any],
+    initial_guess: Any,
+    solve: Callable[[Any, Any], Any],
+    tangent_solve: Callable[[Any, Any], Any],
+    has_aux: bool = False,
+) -> Any:
+    """`solve(f, initial_guess)`, an `x` with `f(x) == 0`, whose derivatives come from the implicit function theorem.
+
+    `f` may close over values that are differentiated. `tangent_solve(g, y)` gives the `x` with `g(x) == y` for a
+    linear `g`. With `has_aux`, `solve` returns a pair whose second part has no derivative.
+    """
+    leaves, layout = flatten_arrays(initial_guess)
+
+    def run(*arrays: Array) -> Any:
+        types, count = [x.type for x in arrays], len(arrays)
+
+        def solve_tangent(*xs: Array) -> list[Array]:
+            root, y = layout.unflatten(xs[:count]), layout.unflatten(xs[count:])
+            return matching(tangent_solve(linearize(f, root)[1], y), layout, types, "the tangent", "the root")
+
+        solver, aux = _trace(lambda x: solve(f, x), layout, types, "solve", has_aux)
+        blocks = [_trace(f, layout, types, "f")[0], solver, trace_block(solve_tangent, types * 2)[0]]
+        results = traced(_root(blocks, [*map(as_value, arrays)], {x: x for block in blocks for x in block.captures}))
+        root = layout.unflatten(results[:count])
+        return (root, aux.unflatten(results[count:])) if has_aux else root
 
     return in_trace(run, *leaves)

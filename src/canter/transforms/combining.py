@@ -75,7 +75,10 @@ def _reduce(op: Op, dx: Value, _: None) -> Value:
         return ops.reduce_with(ops.add, _in_rows(dx, axes) * _products_of_others(_in_rows(x, axes)), [0])
     best = ops.broadcast_in_dim(op.result, shape=x.shape, broadcast_dimensions=ops.free_axes(x.rank, axes))
     wins = ops.cast(ops.equal(x, best), x.dtype)
-    return ops.reduce_with(ops.add, dx * wins, axes) / ops.reduce_with(ops.add, wins, axes)
+    ties, length = ops.reduce_with(ops.add, wins, axes), sizes.product(x.shape[axis] for axis in axes)
+    if not sizes.at_most(1, length):  # an empty row has no winner, and a tangent of 0
+        ties += 1 - sizes.minimum(length, 1)
+    return ops.reduce_with(ops.add, dx * wins, axes) / ties
 
 
 @EQUIVALENTS(ops.reduce_window)

@@ -37,7 +37,9 @@ def _out_of_reach(*operands: Value, **attributes: Any) -> NoReturn:
 
 DERIVATIVES(sum_examples, stack_examples)(linear)
 TRANSPOSES[sum_examples] = lambda op, ct: sum_examples(ct, op.operands[1], axis=op["axis"])
-TRANSPOSES[stack_examples] = lambda op, ct: ops.take(sum_examples(ct, op.operands[1], axis=op["axis"]), op.operands[1], 0)
+TRANSPOSES[stack_examples] = lambda op, ct: ops.take(
+    sum_examples(ct, op.operands[1], axis=op["axis"]), op.operands[1], 0
+)
 
 
 @REGION_BATCHED(sum_examples, stack_examples)
