@@ -22,6 +22,8 @@ NEED_THE_INTERPRETER = {
 }
 # The reference verifier lets these through, but the specification does not.
 AGAINST_THE_SPECIFICATION = "initial value and a scalar|all_gather is tensor<2x8xf32>"
+# It has two strides for one dimension, so XLA reads only what canter prints of it.
+REFUSED_BY_XLA = {"conv_general_dilated_1d_stride_2_even_dynamic"}
 
 
 def files(folder, every=1):
@@ -147,19 +149,18 @@ def on_xla(source, arguments):
 
     module = re.search(r"func\.func public @main\((.*?)\) -> \(?(.*?)\)? (attributes .*)?\{\n", source)
     declared, outputs = (re.findall(r"tensor<(?:[^<>]|<\w+>)*>", group) for group in module.groups()[:2])
-    size, *inputs = arguments
-    static = [
-        re.sub(r"<[\d?x]*(?=[a-z])", "<" + "".join(f"{n}x" for n in x.shape), t, count=1)
-        for t, x in zip(declared[1:], inputs)
-    ]
-    lines = [f"%0 = stablehlo.constant dense<{size}> : {declared[0]}"]
-    for at, (given, wanted) in enumerate(zip(static, declared[1:]), 1):
-        lines.append(f"%{at} = stablehlo.convert %arg{at} : ({given}) -> {wanted}")
+    lines, parameters, inputs = [], [], []
+    for at, (type, x) in enumerate(zip(declared, arguments, strict=True)):
+        if isinstance(x, int):
+            lines.append(f"%{at} = stablehlo.constant dense<{x}> : {type}")
+        else:
+            static = re.sub(r"<([\d?]+x)*", "<" + "".join(f"{n}x" for n in x.shape), type, count=1)
+            lines.append(f"%{at} = stablehlo.convert %arg{at} : ({static}) -> {type}")
+            parameters, inputs = [*parameters, f"%arg{at}: {static}"], [*inputs, x]
     names, results = ", ".join(f"%{at}" for at in range(len(declared))), ", ".join(outputs)
     lines.append(f"%r:{len(outputs)} = call @inner({names}) : ({', '.join(declared)}) -> ({results})")
     lines.append(f"return {', '.join(f'%r#{at}' for at in range(len(outputs)))} : {results}")
-    parameters = ", ".join(f"%arg{at}: {type}" for at, type in enumerate(static, 1))
-    main = f"func.func public @main({parameters}) -> ({results}) {{\n" + "\n".join(lines) + "\n}\n"
+    main = f"func.func public @main({', '.join(parameters)}) -> ({results}) {{\n" + "\n".join(lines) + "\n}\n"
     source = source.replace("func.func public @main", main + "func.func private @inner")
     with jax.enable_x64(True):
         refined = _jax.mlir.refine_polymorphic_shapes(source.encode(), True, True, False)
@@ -169,13 +170,14 @@ def on_xla(source, arguments):
 
 
 def arguments_for(function, size):
-    random, found = np.random.default_rng(size), []
-    for spec in list(function.input_signature.values())[1:]:
+    random, specs = np.random.default_rng(size), list(function.input_signature.values())
+    found = [size for _ in itertools.takewhile(lambda spec: (spec.shape, spec.dtype) == ((), np.int64), specs)]
+    for spec in specs[len(found) :]:
         shape = [size if n is None else n for n in spec.shape]
         is_inexact = dtypes.is_a(spec.dtype, dtypes.INEXACT)
         values = random.uniform(0.1, 0.9, shape) if is_inexact else random.integers(0, 2 + (spec.dtype != bool), shape)
         found.append(np.asarray(values).astype(spec.dtype))
-    return [size, *found]
+    return found
 
 
 @pytest.mark.parametrize("path", files("dynamic", 80))
@@ -184,7 +186,7 @@ def test_dynamic_programs_agree_with_xla(path):
     for size in (4, 6):
         arguments = arguments_for(function, size)
         # XLA reads the file at one size, and what canter prints of it at the other.
-        expected = on_xla(source if size == 4 else function.stablehlo(), arguments)
+        expected = on_xla(source if size == 4 and path.stem not in REFUSED_BY_XLA else function.stablehlo(), arguments)
         for actual, wanted in zip(ct.tree.leaves(function(*arguments)), expected, strict=True):
             assert (actual.shape, actual.dtype) == (wanted.shape, wanted.dtype)
             tolerance = {2: 2e-2, 4: 1e-4}.get(dtypes.real_part(wanted.dtype).itemsize, 1e-10)
