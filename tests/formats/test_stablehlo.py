@@ -81,16 +81,24 @@ def _programs():
         )
 
     def others(x, y):
-        double = lax.composite(lambda z, *, by: z * by, name="my.scale")
         noise = jax.random.uniform(jax.random.key(1), (2 * x.shape[0],))
         return (
-            double(x, by=2.0),
             noise,
             jax.grad(lambda z: z[jnp.array([0, 0, 1])].max())(y),
             lax.dynamic_slice(x, (1, 1), (x.shape[0] - 1, 2)),
         )
 
     return {each.__name__: each for each in (layers, loops, windows, others)}
+
+
+def test_a_jax_export_with_a_composite(tmp_path):
+    import jax
+
+    scale, x = jax.lax.composite(lambda z, *, by: z * by, name="my.scale"), np.float32([1, 2])
+    (tmp_path / "f.mlir").write_text(jax.export.export(jax.jit(lambda z: scale(z, by=3.0)))(x).mlir_module())
+    function = ct.load(tmp_path / "f.mlir")
+    assert 'stablehlo.composite "my.scale"' in function.stablehlo()
+    np.testing.assert_array_equal(function.evaluate(x), [3, 6])
 
 
 @pytest.mark.parametrize("name", ["layers", "loops", "windows", "others"])

@@ -87,7 +87,7 @@ def test_unknown_ops_and_attributes_survive_and_are_refused_only_when_run():
     for kept in (
         *("my.flag", "affine_map<(d0) -> (d0)>", '"a\\22\\FF"', "<{rate = 0.5 : f32}>", '!my.handle<"x>">', "i7"),
         *('"my.yield"(%arg0)', '"odd name" = [#my<kind 3>, array<i32: 1>, dense<1> : tensor<2xindex>]'),
-        *('{mhlo.frontend_attributes = {a = "b"}}', "func.func private @outside(tensor<2xf32>)", "callee = @outside"),
+        *('{mhlo.frontend_attributes = {a = "b"}}', "func.func private @outside(tensor<2xf32>)", "call @outside("),
     ):
         assert kept in printed
     loaded = ir.function(ir.parse(UNKNOWN))

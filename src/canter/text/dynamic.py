@@ -8,7 +8,7 @@ from typing import Any
 from canter import dtypes, ops
 from canter.errors import DTypeError, ShapeError
 from canter.ops.constraints import require
-from canter.program import Size, TensorType, Value
+from canter.program import Builder, Size, TensorType, Value
 
 # For each op, its spelling with sizes as trailing operands, and the attributes that those are.
 # A name with `@` is the target of a custom call, as JAX writes it.
@@ -68,6 +68,31 @@ def element(x: Value, index: int) -> Size | Value:
         return x
     flat = x if x.rank == 1 else ops.reshape(x, shape=(math.prod(x.shape),))
     return ops.reshape(ops.slice_axis(flat, 0, index, index + 1), shape=())
+
+
+def folded(x: Value, memo: dict[Value, Value | None]) -> Value | None:
+    """The constant that the value would fold to, if any. It belongs to no program: only its elements are of use."""
+    waiting = [x]
+    with Builder() as builder:
+        while waiting:
+            op = (value := waiting.pop()).op
+            if value in memo:
+                continue
+            if op is None or op.regions or op.kind.has_effect or not _is_few_integers(value.type):
+                memo[value] = None
+            elif missing := [operand for operand in op.operands if operand not in memo]:
+                waiting += [value, *missing]
+            else:
+                operands: Any = [memo[operand] for operand in op.operands]
+                results = builder.add(op.kind, operands, op.attributes) if all(operands) else op.results
+                result = results[op.results.index(value)]
+                memo[value] = None if ops.known_sizes(result) is None else result
+    return memo[x]
+
+
+def _is_few_integers(type: Any) -> bool:
+    is_small = isinstance(type, TensorType) and type.is_static and type.size <= _MAX_SIZES
+    return is_small and dtypes.is_a(type.dtype, dtypes.INTEGER | dtypes.BOOL) and not type.quantization
 
 
 def _is_index(x: Value) -> bool:

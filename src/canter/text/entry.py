@@ -44,9 +44,7 @@ def parse_function(text: str, file: str = "<text>", name: str | None = None) -> 
 
     def read() -> Func:
         importer = _importer(text, file, 1, fold=True)
-        functions = importer.linker.functions
-        public = [each for each, node in functions.items() if node.extras.get("sym_visibility", "public") == "public"]
-        found = importer.function(choose(list(functions), name, public))
+        found = importer.function(choose(list(importer.linker.functions), name, list(importer.linker.public)))
         return shardy.with_declared_shardings(found, importer.linker.declarations)
 
     return _apart(read)

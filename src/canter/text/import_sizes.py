@@ -32,6 +32,11 @@ def _elements(importer: FunctionImporter, slot: Slot, name: str) -> list[Any]:
         return found.sizes
     x = importer.value(slot)
     dynamic.check_size_operand(x.type, name)
+    return _entries(importer, x)
+
+
+def _entries(importer: FunctionImporter, x: Value) -> list[Any]:
+    x = x if importer.fold else dynamic.folded(x, importer.module.folded) or x
     return [dynamic.element(x, index) for index in range(x.type.size)]
 
 
@@ -68,7 +73,7 @@ def _real_dynamic_slice(importer: FunctionImporter, node: Node) -> Sequence[Valu
         if offset is not None and all(step == 1 for step in _elements(importer, node.operands[3], "strides")):
             starts = _elements(importer, node.operands[1], "start_indices")
             starts = [ops.cast(x if isinstance(x, Value) else ops.constant(x), dtypes.int64) for x in starts]
-            lengths = [_as_size(importer, dynamic.element(offset, index)) for index in range(len(starts))]
+            lengths = [_as_size(importer, item) for item in _entries(importer, offset)]
             operands = [importer.value(node.operands[0]), *starts]
             return importer.add(node, ops.dynamic_slice, operands, {"slice_sizes": lengths})
     return read_dynamic(importer, node)

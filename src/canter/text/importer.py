@@ -30,7 +30,7 @@ from canter.text.attributes import spell
 from canter.text.constraints import check_extras
 from canter.text.declared import check_fits, conformed, declared_types, foreign, true_dtypes_of, true_type, with_symbols
 from canter.text.fields import Schema, schema
-from canter.text.linker import Linker, references, walk
+from canter.text.linker import Linker, walk
 from canter.text.locations import Locations
 from canter.text.module import Func, Module
 from canter.text.symbols import declared_symbols, read_sizes
@@ -70,6 +70,7 @@ class ModuleImporter:
         self.linker, self.fold, self.locations = linker, fold, Locations(linker.reader)
         self.callees: dict[str, Callee] = {}
         self.called: set[str] = set()
+        self.folded: dict[Value, Value | None] = {}
 
     def function(self, name: str) -> Func:
         node = self.linker.functions[name]
@@ -86,19 +87,21 @@ class ModuleImporter:
             return [{name: item for name, item in each if name not in own} for each in node.extras.get(key, ())]
 
         attributes = {key: item for key, item in node.extras.items() if key not in _FUNCTION_KEYS}
-        is_public = node.extras.get("sym_visibility", "public") == "public"
-        return Func(program, is_public, attributes, foreign("arg_attrs"), foreign("res_attrs"))
+        return Func(program, name in self.linker.public, attributes, foreign("arg_attrs"), foreign("res_attrs"))
 
     def module(self) -> Module:
         linker, functions = self.linker, {}
+        internal = linker.used.difference(linker.public)
         for name in linker.order:
-            functions[name] = self.function(name)
-            self.callees[name] = Callee(name, functions[name].program)
-        # A private function that became a region of its user is written anew from that region.
-        used = {
-            name for each in linker.functions.values() for node in walk(each.regions[0]) for name in references(node)
-        }
-        kept = [name for name in linker.functions if functions[name].is_public or name not in used - self.called]
+            try:
+                functions[name] = self.function(name)
+            except UnsupportedError:  # it may need its callers' sizes, and is then read inline
+                if name not in internal:
+                    raise
+            else:
+                self.callees[name] = Callee(name, functions[name].program)
+        # A private function that was read into its users is written anew from them.
+        kept = [name for name in linker.functions if name not in internal or name in self.called]
         attributes = dict(linker.module.extras)
         name = attributes.pop("sym_name", None)
         return Module({each: functions[each] for each in kept}, name, attributes, linker.declarations)
@@ -356,11 +359,10 @@ class FunctionImporter:
         ends = [
             x.name if x and not (x.results or x.regions or x.fields or x.extras or schema(x.name)) else "" for x in last
         ]
-        own = schema(node.name)
         return unknown_op(node.name)(
             *self.operands(node),
-            properties=Dictionary(sorted(() if own else node.fields.items())),
-            attributes=Dictionary(sorted((own.encode(node.fields) if own else {} | foreign(node)).items())),
+            properties=Dictionary(sorted(node.fields.items())),
+            attributes=Dictionary(sorted(foreign(node).items())),
             regions=self.regions(node, ends),
             terminators=ends,
             result_types=self.result_types(node),

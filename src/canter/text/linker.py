@@ -38,6 +38,8 @@ class Linker:
         self.signatures: dict[str, FunctionType] = {}
         self.functions: dict[str, Node] = {}
         self.declarations: list[Node] = []
+        self.public: dict[str, None] = {}
+        self.used: set[str] = set()
         if len(self.module.regions) != 1 or not isinstance(self.module.extras.get("sym_name", ""), str):
             raise self._error("a module has one region, and a string as its name", self.module)
         for node in self.module.regions[0].nodes:
@@ -76,6 +78,8 @@ class Linker:
             message = f"this returns ({spell_all(returned)}), but the function declares ({spell_all(type.outputs)})"
             raise self._error(message, body.nodes[-1])
         self.functions[name] = node
+        if node.extras.get("sym_visibility", "public") == "public":
+            self.public[name] = None
 
     def _order(self) -> list[str]:
         calls, counts, depths = dict[str, list[str]](), dict[str, int](), dict[str, int]()
@@ -85,6 +89,7 @@ class Linker:
             for node in nodes:
                 for callee in references(node):
                     self._check_call(node, callee)
+                    self.used.add(callee)
                     calls[name] += [callee] * (callee in self.functions)
         try:
             order = list(graphlib.TopologicalSorter(calls).static_order())
