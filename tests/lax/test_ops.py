@@ -1,5 +1,7 @@
 """Each function of `lax` against its namesake in JAX."""
 
+# ruff: noqa: SIM905
+
 import jax
 import numpy as np
 import pytest
@@ -19,13 +21,14 @@ UNARY = """neg abs sign floor ceil round is_finite square sqrt rsqrt cbrt exp ex
     optimization_barrier cumsum cumprod cummax cummin cumlogsumexp"""
 CALLS = (
     [(name, A) for name in UNARY.split()]
-    + [(name, A, B) for name in ["add", "sub", "mul", "div", "rem", "pow", "max", "min", "atan2", "nextafter", "complex", "eq", "ne", "lt", "le", "gt", "ge"]]
+    + [(name, A, B) for name in "add sub mul div rem pow max min atan2 nextafter complex eq ne lt le gt ge".split()]
     + [(name, INTS) for name in ["bitwise_not", "population_count"]]
-    + [(name, INTS, BITS) for name in ["div", "rem", "bitwise_and", "bitwise_or", "bitwise_xor", "shift_left"]]
+    + [(name, INTS, BITS) for name in "div rem bitwise_and bitwise_or bitwise_xor shift_left".split()]
     + [(name, INTS, BITS) for name in ["shift_right_arithmetic", "shift_right_logical"]]
-    + [(f"reduce_{name}", INTS, (0,)) for name in ["sum", "prod", "max", "min", "and", "or", "xor"]]
+    + [(f"reduce_{name}", INTS, (0,)) for name in "sum prod max min and or xor".split()]
     + [
-        ("clz", BITS), ("acosh", 1 + A), ("real", A + 1j * B), ("imag", A + 1j * B), ("polygamma", 2.0, A), ("zeta", 2.0, A),
+        ("clz", BITS), ("acosh", 1 + A), ("real", A + 1j * B), ("imag", A + 1j * B),
+        ("polygamma", 2.0, A), ("zeta", 2.0, A),
         ("add", A, B[:1]), ("sub", 2.0, A), ("pow", A, INTS), ("integer_pow", A, -5), ("integer_pow", INTS, 6),
         ("round", ODD, 1), ("clamp", 0.3, A, B + 0.3), ("select", A > B, A, B), ("select_n", BITS % 3, A, B, -A),
         ("convert_element_type", 9 * A, np.int8), ("bitcast_convert_type", A, np.uint8), ("reduce_precision", A, 5, 3),

@@ -3,6 +3,8 @@
 A size of "n" or "m" is symbolic where a test asks for that.
 """
 
+# ruff: noqa: SIM905
+
 import numpy as np
 
 import canter as ct
@@ -51,15 +53,15 @@ def scatter_rows(name):
 
 CASES = {}
 
-for name in ["neg", "abs", "sign", "floor", "square", "cbrt", "exp", "exp2", "expm1", "logistic", "sin", "cos", "atan", "sinh", "cosh", "tanh", "asinh", "erf", "erfc"]:
+for name in "neg abs sign floor square cbrt exp exp2 expm1 logistic sin cos atan sinh cosh tanh asinh erf erfc".split():
     CASES[name] = getattr(lax, name), N
-for name in ["tan", "asin", "acos", "atanh", "erf_inv", "log1p"]:
+for name in "tan asin acos atanh erf_inv log1p".split():
     CASES[name] = between(unit, name), N
-for name in ["sqrt", "rsqrt", "log", "lgamma", "digamma", "reciprocal"]:
+for name in "sqrt rsqrt log lgamma digamma reciprocal".split():
     CASES[name] = between(positive, name), N
-for name in ["add", "sub", "mul", "max", "min", "atan2"]:
+for name in "add sub mul max min atan2".split():
     CASES[name] = getattr(lax, name), N, N
-for name in ["abs", "sign", "sqrt", "exp", "log", "tanh", "sin", "asin", "acosh", "conj", "square"]:
+for name in "abs sign sqrt exp log tanh sin asin acosh conj square".split():
     CASES[f"complex {name}"] = between(lax.complex, name, parts), N, N
 
 CASES |= {
@@ -120,7 +122,7 @@ CASES |= {
     "stop_gradient of a constant": (lambda x: x * lax.stop_gradient(cnp.floor(x)), N),
 }  # fmt: skip
 
-for name in ["scatter", "scatter_add", "scatter_mul", "scatter_min", "scatter_max"]:
+for name in "scatter scatter_add scatter_mul scatter_min scatter_max".split():
     CASES[name] = scatter_rows(name), GRID, (4, 2), ()
 
 
@@ -139,7 +141,8 @@ for kind in (None, ops.add):
 for name, (image, kernel, options) in {
     "plain": ((2, 2, "n"), (3, 2, 2), {"window_strides": (2,), "padding": "SAME"}),
     "dilated": (
-        (1, 1, "n"), (2, 1, 2), {"window_strides": (3,), "padding": [(2, -1)], "lhs_dilation": (2,), "rhs_dilation": (2,)}),
+        (1, 1, "n"), (2, 1, 2), {"window_strides": (3,), "padding": [(2, -1)],
+        "lhs_dilation": (2,), "rhs_dilation": (2,)}),
     "feature groups": ((2, 4, "n"), (6, 2, 2), {"window_strides": (1,), "padding": "VALID", "feature_group_count": 2}),
     "batch groups": ((4, 3, "n"), (6, 3, 2), {"window_strides": (1,), "padding": "VALID", "batch_group_count": 2}),
     "channels last": (("n", 3, 4, 4), (2, 2, 2, 6), {

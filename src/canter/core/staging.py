@@ -36,14 +36,14 @@ def staged(function: Callable[..., Any], *operands: Array) -> Any:
         key = (_identity(function), dtypes.current_default_bits(), *[(x.shape, x.dtype) for x in arrays])
     except _Unnamed:
         return in_trace(on_tracers, *operands)
-    if (plan := _plans.get(key)) is None:
-        program, structure, _ = trace_block(on_tracers, [x.type for x in operands])
-        if _needs_compiling(program):
-            return structure.unflatten(run(program, operands))
-        if len(_plans) >= PLANS:
-            _plans.clear()
-        plan = _plans[key] = functools.partial(ops.evaluate, program), structure
     try:
+        if (plan := _plans.get(key)) is None:
+            program, structure, _ = trace_block(on_tracers, [x.type for x in operands])
+            if _needs_compiling(program):
+                return structure.unflatten(run(program, operands))
+            if len(_plans) >= PLANS:
+                _plans.clear()
+            plan = _plans[key] = functools.partial(ops.evaluate, program), structure
         return plan[1].unflatten(map(Array, plan[0](arrays)))
     except CanterError as error:
         raise error.at(caller()) from None

@@ -82,7 +82,7 @@ def pmin(x: Any, axis_name: Any) -> Any:
 
 
 def all_gather(x: Any, axis_name: Any, *, axis: int = 0, tiled: bool = False) -> Any:
-    """Every example's or device's `x`, stacked along a new dimension `axis`; or, if `tiled`, joined along an old one."""
+    """Every example's or device's `x`, stacked along a new dimension `axis`; or, if `tiled`, joined along one."""
     axes, others = _split(axis_name)
     if not axes:
         return parallel.all_gather(x, axis_name, axis=axis, tiled=tiled)
