@@ -70,10 +70,16 @@ def torch_step(head):
     return step
 
 
-def turn(step, tokens, labels):
+def batch(rng, shape):
+    ids = rng.integers(1000, 30000, size=[*map(int, shape.split("x"))])
+    tokens = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+    return tokens, rng.integers(4, size=len(ids), dtype=np.int32)
+
+
+def turn(step, batches):
     time.sleep(0.3)  # the other engine's threads spin for a while after its last step
     times, losses = [], []
-    for _ in range(STEPS_IN_A_TURN):
+    for tokens, labels in batches:
         start = time.perf_counter()
         losses.append(step(tokens, labels))
         times.append(time.perf_counter() - start)
@@ -88,10 +94,8 @@ def main():
     ours, head = canter_step()
     theirs = torch_step(head)
     for shape in options.shapes:
-        ids = rng.integers(1000, 30000, size=[*map(int, shape.split("x"))])
-        tokens = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
-        labels = rng.integers(4, size=len(ids), dtype=np.int32)
-        turns = [turn(step, tokens, labels) for _ in range(options.rounds) for step in (ours, theirs)]
+        rounds = [[batch(rng, shape) for _ in range(STEPS_IN_A_TURN)] for _ in range(options.rounds)]
+        turns = [turn(step, batches) for batches in rounds for step in (ours, theirs)]
         if shape == options.shapes[0]:  # later steps drift apart, as rounding is amplified
             np.testing.assert_allclose(turns[0][1], turns[1][1], rtol=1e-2)
         a, b = (statistics.median(seconds for seconds, _ in turns[side::2]) for side in range(2))
