@@ -19,7 +19,11 @@ def functions(module):
     def counts(member):
         if inspect.ismodule(member):
             return module.__name__.endswith("stats")
-        return callable(member) and not inspect.isclass(member) and type(member).__name__ != "Primitive"
+        return (
+            callable(member)
+            and not inspect.isclass(member)
+            and not type(member).__name__.endswith(("Primitive", "Alias"))
+        )
 
     return sorted(name for name, member in vars(module).items() if name[0] != "_" and counts(member))
 

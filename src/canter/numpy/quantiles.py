@@ -15,6 +15,7 @@ from canter.numpy.conversion import ArrayLike, as_inexact, asarray, convert
 from canter.numpy.creation import full
 from canter.numpy.dispatch import is_plain, named
 from canter.numpy.indexing import take_along_axis
+from canter.numpy.joining import concatenate
 from canter.numpy.logic import either, equal, isnan
 from canter.numpy.shapes import broadcast_to, expand_dims, moveaxis, ravel, reshape, transpose
 from canter.numpy.sorting import argsort, sort
@@ -54,11 +55,11 @@ def _quantile(
     require(holds(x, dtypes.FLOAT), "complex numbers have no quantiles", DTypeError)
     kept = ops.free_axes(x.ndim, axes := many_axes(axis, x.ndim))
     shape = [1 if each in axes else size for each, size in enumerate(x.sizes) if keepdims or each in kept]
-    if (length := sizes.product(x.sizes[each] for each in axes)) == 0:
-        return full((*q.sizes, *shape), np.nan, x.dtype)
+    outer, length = [x.sizes[each] for each in kept], sizes.product(x.sizes[each] for each in axes)
 
     def as_rows(values: Array) -> Array:
-        return reshape(transpose(convert(values, q.dtype), [*kept, *axes]), [*[x.sizes[each] for each in kept], length])
+        rows = reshape(transpose(convert(values, q.dtype), [*kept, *axes]), [*outer, length])
+        return concatenate([rows, full((*outer, 1 - sizes.minimum(length, 1)), np.nan, q.dtype)], -1)  # NaN if empty
 
     rows = sort(unsorted := as_rows(x))
     if method == "inverted_cdf":

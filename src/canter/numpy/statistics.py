@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -105,7 +106,8 @@ def histogram_bin_edges(a: ArrayLike, bins: Any = 10, range: Any = None, weights
         return edges
     require(not sizes.at_most(count := as_size(bins), 0), f"a histogram needs at least one bin, not {bins}")
     if range is None:
-        range = (0, 1) if x.type.size == 0 else (x.min(), x.max())
+        low, high = x.min(initial=math.inf), x.max(initial=-math.inf)
+        range = either(low > high, 0, low), either(low > high, 1, high)
     low, high = asarray(range, x.dtype)
     margin = either(equal(low, high), 0.5, 0)
     return linspace(low - margin, high + margin, count + 1)
