@@ -65,7 +65,7 @@ def _take(op: Op) -> Step | None:
     (axis,) = mapped
     whole = op["slice_sizes"] == (*x.shape[:axis], 1, *x.shape[axis + 1 :])
     in_place = op["offset_dims"] == (*range(axis), *range(axis + indices.rank, op.result.rank))
-    if not (whole and in_place and indices.dtype in (dtypes.int32, dtypes.int64)):
+    if op["operand_batching_dims"] or not (whole and in_place and indices.dtype in (dtypes.int32, dtypes.int64)):
         return None
     return lambda x, indices: x.take(indices, axis, None, "clip")
 

@@ -11,6 +11,7 @@ from canter.errors import ShapeError
 from canter.numpy.axes import require
 from canter.numpy.conversion import ArrayLike, as_inexact, asarray, promote
 from canter.numpy.creation import arange, ones, positions, zeros
+from canter.numpy.datatypes import finfo
 from canter.numpy.joining import concatenate, stack
 from canter.numpy.logic import either, equal
 from canter.numpy.matrices import eye, trace, vander
@@ -105,6 +106,8 @@ def poly(seq_of_zeros: ArrayLike) -> Array:
 
 def roots(p: ArrayLike, *, strip_zeros: bool = True) -> Array:
     """A polynomial's complex roots. Without `strip_zeros`, each leading zero gives a NaN, so the length is fixed."""
+    from canter.numpy import linalg  # loaded on first use
+
     require((p := atleast_1d(as_inexact(p))).ndim == 1, f"roots takes a vector, not {p.type}", ShapeError)
     p = trim_zeros(p, "f") if strip_zeros else p
     degree = sizes.maximum(p.sizes[0] - 1, 0)
@@ -115,7 +118,7 @@ def roots(p: ArrayLike, *, strip_zeros: bool = True) -> Array:
         -shifted[1:] / either(equal(shifted[:1], 0), 1, shifted[:1]),
         eye(degree, k=-1, dtype=p.dtype),
     )
-    found = canter.numpy.linalg.eigvals(companion)
+    found = linalg.eigvals(companion)
     return either(positions((degree,)) < degree - leading, found[argsort(equal(found, 0))], complex(nan, nan))
 
 
@@ -132,6 +135,8 @@ def polyfit(
 
     `full` adds the residuals, rank, singular values and `rcond`; otherwise `cov` adds the coefficients' covariance.
     """
+    from canter.numpy import linalg  # loaded on first use
+
     require(deg >= 0, f"a degree cannot be negative, but is {deg}")
     x, y, weights = promote(x, y, 1 if w is None else w, inexact=True)
     per_row = (slice(None), *[None] * (y.ndim - 1))
@@ -139,11 +144,11 @@ def polyfit(
     design = vander(x, deg + 1) * weights[:, None]
     scale = sqrt((abs(design) ** 2).sum(0))  # columns of equal length keep the problem well conditioned
     design = design / scale
-    cutoff = asarray(x.shape[0], scale.dtype) * canter.numpy.finfo(x).eps if rcond is None else asarray(rcond)
-    solution, residuals, rank, singular = canter.numpy.linalg.lstsq(design, y * weights[per_row], cutoff)
+    cutoff = asarray(x.shape[0], scale.dtype) * finfo(x).eps if rcond is None else asarray(rcond)
+    solution, residuals, rank, singular = linalg.lstsq(design, y * weights[per_row], cutoff)
     coefficients = solution / scale[per_row]
     if full or not cov:
         return (coefficients, residuals, rank, singular, cutoff) if full else coefficients
-    covariance = canter.numpy.linalg.inv(design.T @ design) / scale / scale[:, None]
+    covariance = linalg.inv(design.T @ design) / scale / scale[:, None]
     factor = 1 if cov == "unscaled" else residuals / (x.shape[0] - deg - 1)
     return coefficients, (covariance if y.ndim == 1 else covariance[..., None]) * factor
