@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 import canter
-from canter.cli import bench, cache, compile, convert, devices, opt, run, show
+from canter.cli import bench, cache, compile, convert, devices, opt, profile, run, show
 from canter.errors import CanterError, printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -22,6 +22,7 @@ app.command()(compile.compile)
 app.command()(convert.convert)
 app.command()(opt.opt)
 app.command()(bench.bench)
+app.command()(profile.profile)
 app.command()(devices.devices)
 app.add_typer(cache.app, name="cache")
 

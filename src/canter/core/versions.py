@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import pprint
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from canter import tree
 from canter.core import speculation
@@ -83,7 +85,8 @@ def _speculated(trace: Callable[[Sequence[Shape]], Version], shapes: Sequence[Sh
     try:
         with speculation.speculating():
             version = trace(shapes)
-            repr(version.results)  # raises if a symbolic size is kept in the results' static data
+            # This raises if the results' static data holds a symbolic size. A repr by canter itself would not.
+            pprint.saferepr(version.results)
     except Exception:  # whatever went wrong, the trace with plain sizes decides what the caller sees
         return None
     version.checks = speculation.assumptions(version.runner.code.program)

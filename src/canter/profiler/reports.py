@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import math
 from html import escape
@@ -11,10 +12,11 @@ from canter.errors import printable
 
 if TYPE_CHECKING:
     from canter.backends.cpu.measuring import Peaks
-    from canter.profiler.profile import KernelTime, Profile
+    from canter.profiler.profile import KernelTime, Profile, Span
 
 COLUMNS = ("ms", "share", "calls", "GFLOP/s", "of peak", "GB/s", "of peak")
 MOST_DRAWN = 4000  # spans on the page's timeline; the Perfetto trace has them all
+LABELLED_WIDTH = 40  # of the timeline's 1000 units
 
 
 def _figures(kernel: KernelTime, total: float, peaks: Peaks) -> list[str]:
@@ -26,22 +28,25 @@ def _figures(kernel: KernelTime, total: float, peaks: Peaks) -> list[str]:
 def _summary(profile: Profile, peaks: Peaks) -> str:
     total = sum(kernel.seconds for kernel in profile.kernels)
     return (
-        f"{total * 1e3:.3f} ms in {len(profile.kernels)} kernels. This machine's measured peaks: {peaks.flops / 1e9:.0f} "
-        f"GFLOP/s, and {peaks.bytes / 1e9:.0f} GB/s from main memory, which data in cache can exceed."
-        + " The log filled up, so later kernels are missing." * (not profile.is_complete)
+        f"{total * 1e3:.3f} ms in {len(profile.kernels)} kernels. This machine's measured peaks: "
+        f"{peaks.flops / 1e9:.0f} GFLOP/s, and {peaks.bytes / 1e9:.0f} GB/s from main memory, which data in "
+        "cache can exceed." + " The log filled up, so later kernels are missing." * (not profile.is_complete)
     )
 
 
-def _origin(kernel: KernelTime, most: int) -> str:
-    return ", ".join(kernel.sources[:most]) + f" and {len(kernel.sources) - most} more" * (len(kernel.sources) > most)
+def _origins(kernel: KernelTime, most: int) -> list[str]:
+    """The first sources, and a count of the others."""
+    others = len(kernel.sources) - most
+    return [*map(printable, kernel.sources[:most]), *[f"and {others} more"] * (others > 0)]
 
 
 def table(profile: Profile, peaks: Peaks, most: int | None) -> str:
-    total, lines = sum(kernel.seconds for kernel in profile.kernels), ["".join(f"{name:>9}" for name in COLUMNS) + "  kernel"]
+    total = sum(kernel.seconds for kernel in profile.kernels)
+    lines = ["".join(f"{name:>9}" for name in COLUMNS) + "  kernel"]
     for kernel in profile.kernels[:most]:
         figures = "".join(f"{text:>9}" for text in _figures(kernel, total, peaks))
         lines.append(f"{figures}  {printable(kernel.description)}")
-        lines += [f"{' ' * len(figures)}    from {_origin(kernel, 2)}"] * bool(kernel.sources)
+        lines += [f"{' ' * len(figures)}    from {' '.join(_origins(kernel, 1))}"] * bool(kernel.sources)
     return "\n".join([*lines, _summary(profile, peaks)])
 
 
@@ -65,22 +70,47 @@ def perfetto(profile: Profile) -> str:
 
 
 def _colour(kernel: KernelTime | None) -> str:
-    return "#8a8f98" if kernel is None else "#2f6fdb" if " by [" in kernel.description else "#e08a1e"
+    return "#6b7079" if kernel is None else "#2f6fdb" if " by [" in kernel.description else "#e08a1e"
+
+
+def _text(text: str) -> str:
+    return escape(printable(text))
 
 
 def _timeline(profile: Profile) -> str:
-    spans = sorted(profile.spans, key=lambda span: span.began)[:MOST_DRAWN]
+    spans = sorted(profile.spans, key=lambda span: (span.began, -span.ended))[:MOST_DRAWN]
     start, end = min((s.began for s in spans), default=0), max((s.ended for s in spans), default=1)
-    lanes = {lane: n for n, lane in enumerate(sorted({(s.thread, s.kernel is not None) for s in spans}))}
-    scale, height = 1000 / max(end - start, 1), 30 * len(lanes)
-    shapes = [
-        f'<rect x="{(s.began - start) * scale:.2f}" y="{30 * lanes[s.thread, s.kernel is not None]}" height="26" '
-        f'width="{max((s.ended - s.began) * scale - 0.3, 0.2):.2f}" fill="{_colour(s.kernel)}">'
-        f"<title>{escape(s.name)}: {(s.ended - s.began) / 1e3:.1f} µs</title></rect>"
-        for s in spans
-    ]
-    ticks = [f'<text x="{x}" y="{height + 14}">{x / scale / 1e6:.3g} ms</text>' for x in range(0, 1000, 200)]
-    return f'<svg viewBox="0 0 1000 {height + 20}" role="img" aria-label="Timeline">{"".join(shapes + ticks)}</svg>'
+    rows = _rows(spans)
+    lanes = {row: number for number, row in enumerate(sorted(set(rows)))}
+    scale, height, shapes = 1000 / max(end - start, 1), 30 * len(lanes), []
+    for span, row in zip(spans, rows):
+        left, width = (span.began - start) * scale, max((span.ended - span.began) * scale - 0.3, 0.2)
+        label = f'<text class="label" x="4" y="17">{_text(span.name)}</text>' * (width > LABELLED_WIDTH)
+        shapes.append(  # an inner svg clips its label
+            f'<svg x="{left:.2f}" y="{30 * lanes[row]}" width="{width:.2f}" height="26">'
+            f"<title>{_text(span.name)}: {(span.ended - span.began) / 1e3:.1f} µs</title>"
+            f'<rect width="100%" height="26" fill="{_colour(span.kernel)}"/>{label}</svg>'
+        )
+    steps = (digit * 10**power for power in itertools.count() for digit in (1, 2, 5))
+    step = next(each for each in steps if each * scale >= 100)
+    for moment in range(0, int(950 / scale), step):
+        x = f"{moment * scale:.1f}"
+        shapes.append(
+            f'<path d="M{x} {height - 4}v18"/><text x="{x}" dx="3" y="{height + 12}">{moment / 1e6:g} ms</text>'
+        )
+    note = f"<p>The first {MOST_DRAWN} of {len(profile.spans)} spans are drawn.</p>" * (len(profile.spans) > MOST_DRAWN)
+    return f'<svg viewBox="0 0 1000 {height + 20}" role="img" aria-label="Timeline">{"".join(shapes)}</svg>{note}'
+
+
+def _rows(spans: list[Span]) -> list[tuple[int, float]]:
+    """For each span, in order of time, its thread and how deeply it is nested. Kernels come below all annotations."""
+    rows: list[tuple[int, float]] = []
+    open_until: dict[int, list[int]] = {}
+    for span in spans:
+        ends = open_until[span.thread] = [end for end in open_until.get(span.thread, ()) if end > span.began]
+        rows.append((span.thread, math.inf if span.kernel else len(ends)))
+        ends += [] if span.kernel else [span.ended]
+    return rows
 
 
 def _roofline(profile: Profile, peaks: Peaks) -> str:
@@ -104,31 +134,43 @@ def _roofline(profile: Profile, peaks: Peaks) -> str:
     for kernel in (kernel for kernel in profile.kernels if kernel.flops and kernel.bytes):
         x, y = place(kernel.flops / kernel.bytes, kernel.flops / kernel.seconds)
         radius = 3 + 20 * math.sqrt(kernel.seconds / total)
-        shapes.append(f'<circle cx="{x}" cy="{y}" r="{radius:.1f}" fill="{_colour(kernel)}"><title>{escape(kernel.description)}</title></circle>')
-    shapes.append('<text x="520" y="358" text-anchor="middle">operations for each byte</text><text y="10">GFLOP/s</text>')
+        shapes.append(
+            f'<circle cx="{x}" cy="{y}" r="{radius:.1f}" fill="{_colour(kernel)}">'
+            + f"<title>{_text(kernel.description)}</title></circle>"
+        )
+    shapes.append(
+        '<text x="520" y="358" text-anchor="middle">operations for each byte</text><text y="10">GFLOP/s</text>'
+    )
     return f'<svg viewBox="0 0 1000 365" role="img" aria-label="Roofline">{"".join(shapes)}</svg>'
 
 
 _STYLE = """
-:root { color-scheme: light dark } body { font: 14px system-ui, sans-serif; max-width: 1100px; margin: 2em auto; padding: 0 1em }
-text { font-size: 12px; fill: currentColor } path { stroke: #8884 } circle { opacity: .6 }
-polyline { fill: none; stroke: currentColor; stroke-width: 2 } table { border-collapse: collapse }
+:root { color-scheme: light dark }
+body { font: 14px system-ui, sans-serif; max-width: 1100px; margin: 2em auto; padding: 0 1em }
+text { font-size: 12px; fill: currentColor } .label { fill: white } path { stroke: #8884 } circle { opacity: .6 }
+polyline { fill: none; stroke: currentColor; stroke-width: 2 } table { border-collapse: collapse; width: 100% }
 td, th { padding: 4px 8px; text-align: right; vertical-align: top; border-top: 1px solid #8884; white-space: nowrap }
-tr :last-child { text-align: left; white-space: normal; overflow-wrap: anywhere } small { display: block; opacity: .7 }
+tr > :last-child { text-align: left; white-space: normal; overflow-wrap: anywhere; width: 100% }
+small { display: block; opacity: .7 } summary { cursor: pointer } details[open] summary small { display: none }
 """
+
+
+def _table_row(kernel: KernelTime, total: float, peaks: Peaks) -> str:
+    figures = "".join(f"<td>{text}</td>" for text in _figures(kernel, total, peaks))
+    sources = "".join(f"<small>{_text(source)}</small>" for source in kernel.sources)
+    summary = f"{_text(kernel.description)}<small>{escape(' '.join(_origins(kernel, 1)))}</small>"
+    return f"<tr>{figures}<td><details><summary>{summary}</summary>{sources}</details></td></tr>"
 
 
 def page(profile: Profile, peaks: Peaks, title: str) -> str:
     total = sum(kernel.seconds for kernel in profile.kernels)
-    rows = [
-        "<tr>" + "".join(f"<td>{text}</td>" for text in _figures(kernel, total, peaks))
-        + f"<td>{escape(kernel.description)}<small>{escape(_origin(kernel, 6))}</small></td></tr>"
-        for kernel in profile.kernels
-    ]  # fmt: skip
+    rows = [_table_row(kernel, total, peaks) for kernel in profile.kernels]
     return f"""<!doctype html>
-<html lang="en"><meta charset="utf-8"><title>{escape(title)}</title><style>{_STYLE}</style>
-<h1>{escape(title)}</h1><p>{escape(_summary(profile, peaks))}</p>
-<h2>Timeline</h2><p>Blue kernels hold a matrix product, orange ones do not. Point at one for its name.</p>
+<html lang="en"><meta charset="utf-8"><title>{_text(title)}</title><style>{_STYLE}</style>
+<h1>{_text(title)}</h1><p>{escape(_summary(profile, peaks))}</p>
+<h2>Timeline</h2>
+<p>Blue kernels hold a matrix product, orange ones do not; grey bars are annotations.
+Point at one for its name.</p>
 {_timeline(profile)}
 <h2>Roofline</h2><p>A circle's area grows with its kernel's time. The line joins the two peaks.</p>
 {_roofline(profile, peaks)}

@@ -14,6 +14,7 @@ import platformdirs
 
 DEFAULT_LIMIT = 512 << 20
 _SUFFIX = ".code"
+_OURS = "[0-9a-f]" * 64 + _SUFFIX + "*"  # entries and abandoned drafts, in a folder that may hold the user's own files
 
 
 class CacheInfo(NamedTuple):
@@ -24,7 +25,7 @@ class CacheInfo(NamedTuple):
 
 
 def directory() -> Path:
-    return Path(os.environ.get("CANTER_CACHE_DIR") or platformdirs.user_cache_dir("canter"))
+    return Path(os.environ.get("CANTER_CACHE_DIR") or platformdirs.user_cache_dir("canter")).expanduser()
 
 
 def limit() -> int:
@@ -59,7 +60,7 @@ def read(key: str) -> bytes | None:
     if status.st_uid != os.geteuid() or status.st_mode & 0o022 or seal != _seal(key, data):
         return None
     with contextlib.suppress(OSError):
-        path.touch()  # eviction takes the entries unused for longest
+        os.utime(path)  # eviction takes the entries unused for longest
     return data
 
 
@@ -67,11 +68,13 @@ def write(key: str, data: bytes) -> None:
     folder = directory()
     with contextlib.suppress(OSError):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=folder, suffix=_SUFFIX + ".part") as file:
-            file.write(_seal(key, data) + data)
-            file.flush()
-            (folder / (key + _SUFFIX)).unlink(missing_ok=True)
-            os.link(file.name, folder / (key + _SUFFIX))  # readers see the whole entry or none
+        descriptor, draft = tempfile.mkstemp(dir=folder, prefix=f"{key}{_SUFFIX}.")
+        try:
+            with open(descriptor, "wb") as file:
+                file.write(_seal(key, data) + data)
+            os.replace(draft, folder / (key + _SUFFIX))  # readers see the whole entry or none
+        finally:
+            Path(draft).unlink(missing_ok=True)
         # Listing the folder is slow when it is full, so each write does it with a chance in proportion to its size.
         if int(key[:8], 16) / 16**8 < 20 * len(data) / max(limit(), 1):
             _evict(limit() * 9 // 10)
@@ -79,7 +82,7 @@ def write(key: str, data: bytes) -> None:
 
 def _entries() -> list[tuple[os.stat_result, Path]]:
     found = []
-    for path in directory().glob(f"*{_SUFFIX}*"):
+    for path in directory().glob(_OURS):
         with contextlib.suppress(OSError):  # another process may be evicting too
             found.append((path.stat(), path))
     return sorted(found, key=lambda entry: -entry[0].st_mtime)

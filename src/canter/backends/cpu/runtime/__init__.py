@@ -31,12 +31,15 @@ def thread_count() -> int:
 
 @functools.cache
 def _cgroup_cores(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> int:
-    folders = [root]
-    with contextlib.suppress(OSError):
-        own = root / membership.read_text().rpartition("0::/")[2].strip()
-        folders += [folder for folder in (own, *own.parents) if folder.is_relative_to(root)]
-    sources = [[folder / "cpu.max"] for folder in folders] + [
-        [root / f"cpu/cpu.cfs_{n}_us" for n in ("quota", "period")]
+    """The tightest quota of the process's group and those above it, in either version of cgroups."""
+    groups = {"": "", "cpu": ""}  # by controller; version 2 names none
+    with contextlib.suppress(OSError, ValueError):
+        for _, controllers, group in (line.split(":", 2) for line in membership.read_text().splitlines()):
+            groups |= dict.fromkeys(controllers.split(","), group.lstrip("/"))
+    sources = [
+        [root / controller / folder / name for name in names]
+        for controller, names in (("", ["cpu.max"]), ("cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]))
+        for folder in (Path(groups[controller]), *Path(groups[controller]).parents)
     ]
     cores = MOST_THREADS
     for files in sources:

@@ -1,0 +1,148 @@
+import errno
+import multiprocessing
+import os
+import resource
+import signal
+
+import numpy as np
+import pytest
+
+import canter as ct
+from canter.backends.cpu import cache, runtime
+from canter.backends.cpu.executable import CpuExecutable
+
+KEY = cache.key("entry")
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    runtime.load()  # its entry belongs in the common cache
+    monkeypatch.setenv("CANTER_CACHE_DIR", str(tmp_path / "mes données 缓存"))
+    return cache.directory()
+
+
+@pytest.fixture
+def compiles(monkeypatch):
+    """A function that makes and calls a program afresh, and says whether that generated code."""
+    seen, assembled = [], CpuExecutable.assembled
+    monkeypatch.setattr(CpuExecutable, "assembled", lambda *args: seen.append(1) or assembled(*args))
+
+    def call(factor=3):
+        seen.clear()
+        assert ct.jit(lambda x: x * factor)(np.arange(2)).tolist() == [0, factor]
+        return bool(seen)
+
+    return call
+
+
+def test_equal_programs_share_an_entry_until_it_is_cleared(compiles):
+    assert [compiles(), compiles(), compiles(4)] == [True, False, True]
+    assert cache.info().entries == 2
+    cache.clear()
+    assert compiles()
+
+
+def test_a_damaged_entry_costs_one_recompile(compiles, folder):
+    compiles()
+    [entry] = folder.iterdir()
+    entry.write_bytes(entry.read_bytes()[:-1])
+    assert [compiles(), compiles()] == [True, False]
+
+
+def test_any_change_to_an_entry_is_noticed(folder):
+    cache.write(KEY, b"machine code")
+    [entry] = folder.iterdir()
+    whole = entry.read_bytes()
+    for place in range(len(whole)):
+        for damaged in (whole[:place], whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :]):
+            entry.write_bytes(damaged)
+            assert cache.read(KEY) is None
+    entry.write_bytes(whole)
+    assert cache.read(KEY) == b"machine code"
+    entry.rename(folder / entry.name.replace(KEY, other := cache.key("other")))
+    assert cache.read(other) is None
+
+
+def test_it_is_private_and_trusts_nothing_that_others_could_write(folder, monkeypatch):
+    before = os.umask(0)
+    try:
+        cache.write(KEY, b"code")
+    finally:
+        os.umask(before)
+    [entry] = folder.iterdir()
+    assert (folder.stat().st_mode & 0o777, entry.stat().st_mode & 0o777) == (0o700, 0o600)
+    entry.chmod(0o620)
+    assert cache.read(KEY) is None
+    entry.chmod(0o600)
+    monkeypatch.setattr(os, "geteuid", lambda: entry.stat().st_uid + 1)
+    assert cache.read(KEY) is None
+
+
+def test_a_read_only_disk_is_read_but_not_written(compiles, monkeypatch):
+    def refuse(*args, **kwargs):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    compiles()
+    monkeypatch.setattr(cache.tempfile, "mkstemp", refuse)
+    monkeypatch.setattr(os, "utime", refuse)
+    assert [compiles(), compiles(4), compiles(4)] == [False, True, True]
+
+
+def test_a_folder_that_cannot_be_made_costs_a_recompile(compiles, folder):
+    folder.write_text("a file")
+    assert compiles() and cache.info().entries == 0
+
+
+def in_processes(*jobs):
+    processes = [multiprocessing.get_context("fork").Process(target=job) for job in jobs]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join()
+    return [process.exitcode for process in processes]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_full_disk_keeps_the_old_entry_and_leaves_no_draft(folder):
+    def write_without_room():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+        cache.write(KEY, bytes(1000))
+
+    cache.write(KEY, b"old")
+    assert in_processes(write_without_room) == [0]
+    assert cache.read(KEY) == b"old" and len([*folder.iterdir()]) == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_concurrent_processes_see_whole_entries_or_none(folder, monkeypatch):
+    monkeypatch.setenv("CANTER_CACHE_LIMIT", "50000")  # so that they evict as well
+    contents = {cache.key(number): bytes([number]) * 20000 for number in range(4)}
+
+    def churn():
+        for key, data in [*contents.items()] * 25:
+            cache.write(key, data)
+            assert all(cache.read(key) in (data, None) for key, data in contents.items())
+
+    assert in_processes(churn, churn, churn) == [0, 0, 0]
+    assert all(path.suffix == ".code" for path in folder.iterdir())
+
+
+def test_the_limit_evicts_what_was_unused_for_longest(folder, monkeypatch):
+    monkeypatch.setenv("CANTER_CACHE_LIMIT", "4000")
+    keys = [cache.key(number) for number in range(4)]
+    for age, key in enumerate(keys[:3]):
+        cache.write(key, bytes(1000))
+        os.utime(folder / f"{key}.code", (age, age))
+    cache.read(keys[0])
+    cache.write(keys[3], bytes(1000))
+    assert [cache.read(key) is not None for key in keys] == [True, False, True, True]
+
+
+def test_clearing_leaves_the_user_s_own_files(folder):
+    cache.write(KEY, b"code")
+    own = {folder / name for name in ("project.code-workspace", "notes.code", ".codecov.yml")}
+    for path in own:
+        path.touch()
+    cache.clear()
+    assert set(folder.iterdir()) == own
