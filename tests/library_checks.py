@@ -30,21 +30,35 @@ def evaluated(function, *args):
 
 
 class Table:
-    """Cases by name, each `(function, oracle, *arguments)`. One compile serves them all."""
+    """Cases by name, each `(function, oracle, *arguments)`. One compile serves them all.
 
-    def __init__(self, cases):
-        self.cases = cases
+    Compiling every loop takes too long for each run of the tests. So `check` runs natively only the cases in `native`,
+    if that is given, and `check_all_compiled` runs them all.
+    """
+
+    def __init__(self, cases, native=None):
+        self.cases, self.native = cases, list(cases if native is None else native)
+
+    def _compile(self, names):
+        every = ct.jit(lambda arguments: {name: self.cases[name][0](*arguments[name]) for name in names})
+        return every({name: self.cases[name][2:] for name in names})
 
     @functools.cached_property
     def compiled(self):
-        every = ct.jit(lambda arguments: {name: case[0](*arguments[name]) for name, case in self.cases.items()})
-        return every({name: case[2:] for name, case in self.cases.items()})
+        return self._compile(self.native)
+
+    def _expected(self, name):
+        with np.errstate(all="ignore"):
+            return self.cases[name][1](*self.cases[name][2:])
+
+    def check_all_compiled(self, **tolerances):
+        for name, result in self._compile(self.cases).items():
+            assert_close(result, self._expected(name), **tolerances)
 
     def check(self, name, eager=True, **tolerances):
-        function, oracle, *args = self.cases[name]
-        with np.errstate(all="ignore"):
-            expected = oracle(*args)
-        assert_close(self.compiled[name], expected, **tolerances)
+        (function, _, *args), expected = self.cases[name], self._expected(name)
+        if name in self.native:
+            assert_close(self.compiled[name], expected, **tolerances)
         if eager:
             assert_close(function(*map(cnp.asarray, args)), expected, **tolerances)
         batch = evaluated(ct.vmap(function), *[np.stack([x, x]) for x in args])

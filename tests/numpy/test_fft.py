@@ -23,7 +23,14 @@ CASES = {
     for name in names.split()
     for args in options
 }
-TABLE = Table(CASES | {"single": case("rfft", REAL.astype(np.float32))})
+TABLE = Table(
+    CASES | {"single": case("rfft", REAL.astype(np.float32))}, native=["irfft(5, 0, 'ortho')", "rfft2()", "single"]
+)
+
+
+@pytest.mark.conformance
+def test_every_case_compiled():
+    TABLE.check_all_compiled()
 
 
 @pytest.mark.parametrize("name", TABLE.cases)

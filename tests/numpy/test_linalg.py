@@ -70,8 +70,14 @@ TABLE = Table(
     {
         name: (lambda *xs, f=f: f(cnp.linalg, *xs), lambda *xs, f=f: f(np.linalg, *xs), *args)
         for name, (f, *args) in (SMOOTH | OTHERS).items()
-    }
+    },
+    native=["solve vector", "det", "cholesky", "vector_norm"],
 )
+
+
+@pytest.mark.conformance
+def test_every_case_compiled():
+    TABLE.check_all_compiled()
 
 
 @pytest.mark.parametrize("name", TABLE.cases)

@@ -31,8 +31,14 @@ TABLE = Table(
     {
         name: (lambda *xs, f=f: f(ct.scipy.linalg, *xs), lambda *xs, f=f: f(scipy.linalg, *xs), *args)
         for name, (f, *args) in CASES.items()
-    }
+    },
+    native=["solve_triangular", "expm"],
 )
+
+
+@pytest.mark.conformance
+def test_every_case_compiled():
+    TABLE.check_all_compiled()
 
 
 @pytest.mark.parametrize("name", TABLE.cases)

@@ -24,8 +24,14 @@ TABLE = Table(
         "fftconvolve along an axis": case("fftconvolve", IMAGE, KERNEL[:1], axes=1),
         "convolve2d": case("convolve2d", IMAGE, KERNEL, boundary="symm"),
         "correlate2d": case("correlate2d", IMAGE, KERNEL, fillvalue=2),
-    }
+    },
+    native=["convolve"],
 )
+
+
+@pytest.mark.conformance
+def test_every_case_compiled():
+    TABLE.check_all_compiled()
 
 
 @pytest.mark.parametrize("name", TABLE.cases)

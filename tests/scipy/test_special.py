@@ -35,7 +35,12 @@ SMOOTH |= {
     "multigammaln": case(lambda s, x: s.multigammaln(x, 3), POSITIVE + 1),
     "signed logsumexp": case(lambda s, a, b: s.logsumexp(a, 1, b, True, True), normal(3, 4), normal(4)),
 }
-TABLE = Table(SMOOTH)
+TABLE = Table(SMOOTH, native=["gammaincc", "betainc", "log_ndtr", "logsumexp"])
+
+
+@pytest.mark.conformance
+def test_every_case_compiled():
+    TABLE.check_all_compiled(tolerance=1e-9, absolute=1e-300)
 
 
 @pytest.mark.parametrize("name", TABLE.cases)

@@ -48,8 +48,14 @@ TABLE = Table(
         "multivariate_normal": joint("multivariate_normal", "logpdf", normal(4, 3), SIMPLEX, np.cov(normal(3, 9))),
         "dirichlet": joint("dirichlet", "pdf", SIMPLEX, SIMPLEX + 1),
         "multinomial": joint("multinomial", "pmf", np.array([[1.0, 2, 3], [1, 1, 1]]), np.float64(6), SIMPLEX),
-    }
+    },
+    native=["laplace", "geom"],
 )
+
+
+@pytest.mark.conformance
+def test_every_case_compiled():
+    TABLE.check_all_compiled(tolerance=1e-9)
 
 
 @pytest.mark.parametrize("name", TABLE.cases)

@@ -21,7 +21,8 @@ CPU = (1, 0)  # DLPack's device type and number
 VERSION = (1, 1)  # the first with the narrow floats and the padded flag
 _HOST_DEVICE_TYPES = (1, 3, 11, 13)  # the CPU, pinned CUDA and ROCm memory, and managed CUDA memory
 _COPIED, _PADDED = 2, 4  # flags of a versioned capsule
-_UNSIGNED = 1
+_UNSIGNED = 1  # a type code
+_CUDA = 2  # a device type
 
 
 class ExchangeError(CanterError, BufferError, ValueError):
@@ -204,8 +205,18 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> A
 
     Shared memory must not change afterwards. `copy=True` always copies, and `copy=False` raises rather than copy.
     """
-    if device is not None and getattr(device, "platform", device) != "cpu":
-        raise ExchangeError(f"DLPack imports to the CPU, not to {device}", hint="Use device_put afterwards.")
+    from canter.core import devices  # it imports this module
+
+    if isinstance(x, Array):
+        is_elsewhere = x.on_device
+    else:
+        is_elsewhere = hasattr(x, "__dlpack_device__") and x.__dlpack_device__()[0] == _CUDA and str(device) != "cpu"
+    if is_elsewhere:
+        return devices.adopt_dlpack(x, device, copy)
+    return _on_host(x, copy) if device is None else devices.device_put(_on_host(x, copy), device)
+
+
+def _on_host(x: Any, copy: bool | None) -> Array:
     if isinstance(x, Array):
         return Array(x._data.copy()) if copy else x
     if isinstance(x, np.ndarray) and x.dtype.isnative and x.flags.aligned:  # NumPy cannot export the narrow types

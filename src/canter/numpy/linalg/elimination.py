@@ -86,7 +86,8 @@ def lu_solve(factors: Array, order: Array, b: Array) -> Array:
 
 @custom_jvp
 def _solve(a: Array, b: Array) -> Array:
-    return lu_solve(*lu(a)[::2], b)
+    factors, _, order = lu(a)
+    return lu_solve(factors, order, b)
 
 
 @_solve.defjvp

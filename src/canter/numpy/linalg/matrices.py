@@ -96,7 +96,7 @@ def triangular_solve(
     a: Array, b: Array, *, lower: bool, left: bool = True, unit: bool = False, transpose: str = "NO_TRANSPOSE"
 ) -> Array:
     """Solves `a @ x = b`, or `x @ a = b`, reading one triangle of `a`."""
-    options = {"left_side": left, "lower": lower, "unit_diagonal": unit, "transpose_a": transpose}
+    options: dict[str, Any] = {"left_side": left, "lower": lower, "unit_diagonal": unit, "transpose_a": transpose}
     return bind(ops.triangular_solve, *same_batch(a, b), **options)
 
 

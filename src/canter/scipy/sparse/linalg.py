@@ -7,7 +7,6 @@ from typing import Any
 
 import canter.numpy as cnp
 from canter import lax, tree
-from canter.core import Array
 from canter.numpy.conversion import as_inexact
 
 
@@ -15,7 +14,7 @@ def _as_function(operator: Any) -> Callable[[Any], Any]:
     return operator if callable(operator) else lambda x: cnp.matmul(operator, x)
 
 
-def _inner(x: Any, y: Any) -> Array:
+def _inner(x: Any, y: Any) -> Any:
     return sum(tree.leaves(tree.map(lambda a, b: cnp.vdot(a, b).real, x, y)))
 
 
