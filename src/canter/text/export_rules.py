@@ -97,6 +97,16 @@ def _quantized(exporter: FunctionExporter, op: Op, operands: list[Slot]) -> Sequ
     return exporter.standard(op, operands, ops.REGISTRY[op["op_name"]], op.attributes)
 
 
+def _convolution(exporter: FunctionExporter, op: Op, operands: list[Slot]) -> Sequence[Slot]:
+    """StableHLO wants one element type for both operands."""
+    if op.operands[0].dtype != op.operands[1].dtype:
+        wide = written(op.result.type).dtype
+        nodes = [Node("stablehlo.convert", [x], [Slot(x.type.with_dtype(wide))]) for x in operands]
+        exporter.nodes += nodes
+        operands = [node.results[0] for node in nodes]
+    return exporter.standard(op, operands, op.kind, op.attributes)
+
+
 def _retype(exporter: FunctionExporter, op: Op, operands: list[Slot]) -> Sequence[Slot]:
     return exporter.add(op, Node("stablehlo.bitcast_convert", operands))
 
@@ -159,6 +169,7 @@ RULES.update({
     "canter.stop_gradient": _stop_gradient,
     "func.call": _call,
     "stablehlo.composite": _composite,
+    "stablehlo.convolution": _convolution,
     "stablehlo.custom_call": _user_call,
     "stablehlo.dynamic_slice": _dynamic_slice,
 })  # fmt: skip

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from canter import ops
+from canter import dtypes, ops
 from canter.errors import DTypeError, FormatError, ShapeError
 from canter.ops.calls import call
 from canter.ops.constraints import require
@@ -51,6 +51,13 @@ def _compare(importer: FunctionImporter, node: Node) -> Sequence[Value]:
     if kind == "TOTALORDER":
         attributes["total_order"] = True
     return importer.add(node, ops.compare, operands, attributes)
+
+
+def _convolution(importer: FunctionImporter, node: Node) -> Sequence[Value]:
+    types = [x.type for x in node.operands if isinstance(x.type, TensorType) and not x.type.quantization]
+    kinds = {"float8" if "float8" in (name := dtypes.name(type.dtype)) else name for type in types}
+    require(len(kinds) < 2, "convolution: the operands must have the same element type", DTypeError)
+    return importer.standard(node)
 
 
 def _with_scalars(importer: FunctionImporter, node: Node) -> Sequence[Value]:
@@ -137,6 +144,7 @@ RULES.update({
     "func.call": _call,
     "stablehlo.compare": _compare,
     "stablehlo.composite": _composite,
+    "stablehlo.convolution": _convolution,
     "stablehlo.custom_call": _custom_call,
     "stablehlo.while": _while,
     "tensor.cast": FunctionImporter.operands,
