@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import contextvars
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from canter import dtypes, ops, program, text
@@ -125,7 +125,7 @@ def function(item: Module | Program, name: str | None = None) -> Function:
     module = _module(item)
     public = [each for each, f in module.functions.items() if f.is_public]
     name = text.module.choose(list(module.functions), name, public)
-    chosen = Module({name: Func(**vars(module.functions[name]) | {"is_public": True})})
+    chosen = Module({name: replace(module.functions[name], is_public=True)})
     return function_of(run_passes(chosen, ["inline", "canonicalize"]).functions[name])
 
 
@@ -177,7 +177,9 @@ def list_passes() -> dict[str, str]:
 
 def run_passes(item: Item, names: str | Sequence[str]) -> Item:
     """Run the named passes in order. A string holds names separated by commas."""
-    listed = [name.strip() for name in names.split(",") if name.strip()] if isinstance(names, str) else names
+    listed: Sequence[str] = (
+        [name.strip() for name in names.split(",") if name.strip()] if isinstance(names, str) else names
+    )
     for run in [*map(passes.find_pass, listed)]:
         item = _changed(item, run)
     return item

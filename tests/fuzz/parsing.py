@@ -1,5 +1,7 @@
 """Coverage-guided fuzzing of the StableHLO parser and printer, in which any error but a `CanterError` is a fault.
 
+So is a text that canter prints, and then refuses or prints differently.
+
     pip install atheris
     python tests/fuzz/parsing.py CORPUS -max_total_time=600
 
@@ -16,7 +18,7 @@ import atheris
 with atheris.instrument_imports(include=["canter.text"]):
     from canter import CanterError, text
 
-TOKEN = re.compile(r'%?[\w.]+|\s+|"[^"\n]{0,20}"|.', re.DOTALL)
+TOKEN = re.compile(r'\d+(?=x)|(?<=[\d?])x|%?[\w.]+|\s+|"[^"\n]{0,20}"|.', re.DOTALL)
 EXTREMES = ["0", "1", "2", "-1", "64", "4294967296", "9223372036854775807", "-9223372036854775808", "?", "[]", "1.5"]
 _seen = list(EXTREMES)
 
@@ -27,7 +29,8 @@ def mutate(data, max_size, seed):
     if choice.random() < 0.1 or not source:
         return atheris.Mutate(data, max_size)
     parts = source.splitlines(keepends=True) if choice.random() < 0.15 else TOKEN.findall(source)
-    at = choice.choice([index for index, part in enumerate(parts) if part.strip()] or [0])
+    is_wanted = choice.choice([str.strip, str.strip, str.isdigit, lambda part: part.startswith("%")])
+    at = choice.choice([index for index, part in enumerate(parts) if is_wanted(part)] or [0])
     old = parts[at]
     _seen.append(old)
     alike = [each for each in choice.choices(_seen, k=50) + choice.choices(parts, k=50) if each[:1] == old[:1]]
@@ -42,11 +45,13 @@ def run(data):
     source = data.decode("utf-8", "replace")
     try:
         module = text.parse_module(source)
-        text.parse_module(text.print_module(module))
+        printed = text.print_module(module)
         for name in list(module.functions)[:2]:
             text.parse_program(source, name=name)
     except CanterError as error:
         str(error)
+    else:
+        assert text.print_module(text.parse_module(printed)) == printed
 
 
 def seed(corpus):

@@ -71,7 +71,7 @@ class Arithmetic:
         return functools.reduce(lambda a, b: self.helper(name, (a, b)), slots)
 
     def _term(self, atoms: list[Atom], coefficient: int) -> Slot:
-        factors = [*map(sizes.of, atoms), *[coefficient] * (coefficient != 1 or not atoms)]
+        factors: list[Any] = [*map(sizes.of, atoms), *[coefficient] * (coefficient != 1 or not atoms)]
         return self._join("multiply", [*map(self.scalar, factors)])
 
     def _atom(self, atom: Atom) -> Slot:

@@ -9,7 +9,7 @@ from canter import dtypes, ops
 from canter.errors import UnsupportedError
 from canter.ops.calls import Callee
 from canter.program import Op, OpKind, TensorType, Trait, TupleType, build, sizes, symbols_in
-from canter.text import annotations, shardy
+from canter.text import encoding, shardy
 from canter.text.arithmetic import INDEX
 from canter.text.attributes import spell
 from canter.text.constraints import COMPOSITE_NAME
@@ -42,7 +42,7 @@ def _define_size(exporter: FunctionExporter, op: Op, operands: list[Slot]) -> Se
     exporter.define(op["symbol"], exporter.helper("convert", operands, INDEX))
     exporter.nodes[-1].extras = {"canter.defines": exporter.keys.key(op["symbol"])}
     if op.location:
-        exporter.nodes[-1].extras["canter.location"] = annotations.encode_location(op.location)
+        exporter.nodes[-1].extras["canter.location"] = encoding.encode_location(op.location)
     return ()
 
 

@@ -23,7 +23,7 @@ from canter.program import (
     as_results,
     symbols_in,
 )
-from canter.text import annotations
+from canter.text import encoding
 from canter.text.arithmetic import Arithmetic
 from canter.text.dynamic import DYNAMIC_FORMS, size_operand_rank
 from canter.text.fields import is_omitted, schema
@@ -288,11 +288,11 @@ class FunctionExporter(Arithmetic):
     def annotation(self, op: Op) -> dict[str, Any]:
         """Attributes by which canter reads the op back, whatever stands for it in the text."""
         blocks: list[Block] = []
-        pairs = [(key, annotations.encode(item, self.keys, blocks)) for key, item in op.attributes.items()]
+        pairs = [(key, encoding.encode(item, self.keys, blocks)) for key, item in op.attributes.items()]
         found = {"canter.op": op.kind.name, "canter.operands": len(op.operands)}
         found |= {"canter.attributes": Dictionary(sorted(pairs))} if pairs else {}
         if op.kind.has_effect and op.location:
-            found["canter.location"] = annotations.encode_location(op.location)
+            found["canter.location"] = encoding.encode_location(op.location)
         return found
 
     def opaque(self, op: Op, operands: list[Slot]) -> Sequence[Slot]:

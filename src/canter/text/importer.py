@@ -25,7 +25,7 @@ from canter.program import (
     current_builder,
     sizes,
 )
-from canter.text import annotations, dynamic
+from canter.text import dynamic, encoding
 from canter.text.attributes import spell
 from canter.text.constraints import check_extras
 from canter.text.declared import check_fits, conformed, declared_types, foreign, true_dtypes_of, true_type, with_symbols
@@ -200,7 +200,7 @@ class FunctionImporter:
         """Deal with the attributes that are not the op's own. Returns whether that was all there was to the op."""
         extras, builder = node.extras, current_builder()
         if "canter.location" in extras:
-            builder.location = annotations.decode_location(extras["canter.location"])
+            builder.location = encoding.decode_location(extras["canter.location"])
         elif "canter.defines" in extras or extras.get("canter.op") in _CHECKS:
             builder.location = None  # an effect that had no location gains none
         if "canter.op" in extras:
@@ -218,7 +218,7 @@ class FunctionImporter:
             if not self.fold and node.name != "stablehlo.custom_call":
                 kept = tuple((key, item) for key, item in extras.items() if not key.startswith("canter."))
                 name = dynamic.PLAIN_FORMS.get(node.name, [_ALIASES.get(node.name, node.name)])[0]
-                builder.location = AnnotatedLocation(*annotations.encode_location(location), name, kept)
+                builder.location = AnnotatedLocation(*encoding.encode_location(location), name, kept)
             return False
         require(len(node.results) == 1, "an op that computes sizes has one result", FormatError)
         (slot,) = node.results
@@ -262,8 +262,8 @@ class FunctionImporter:
         own = schema(name) if isinstance(name, str) and name in ops.REGISTRY else None
         is_valid = (own or name in _FOR_CANTER) and type(count) is int and isinstance(pairs, Dictionary | None)
         require(is_valid, "canter.op must name an op, and come with canter.operands", FormatError)
-        attributes = {key: annotations.decode(item, self.known, region) for key, item in pairs or ()}
-        annotations.check(ops.REGISTRY[str(name)], attributes)
+        attributes = {key: encoding.decode(item, self.known, region) for key, item in pairs or ()}
+        encoding.check(ops.REGISTRY[str(name)], attributes)
         slots = node.regions[0].nodes[0].operands if name == "canter.scan" and "body" in attributes else node.operands
         is_direct = node.name != "stablehlo.real_dynamic_slice"
         operands = [*map(self.value, slots[:count])] if is_direct else self.sources(node.operands)[:count]

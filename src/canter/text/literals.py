@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from typing import Any
 
 import numpy as np
 
@@ -105,7 +106,7 @@ def spell_float(number: np.generic) -> str:
 def _spell_nested(array: np.ndarray) -> str:
     if array.ndim:
         return "[" + ", ".join(_spell_nested(array[index, ...]) for index in range(len(array))) + "]"
-    number = array[()]
+    number: Any = array[()]
     if array.dtype.hasobject:
         return quote(number.decode("utf-8", "surrogateescape") if isinstance(number, bytes) else str(number))
     if array.dtype == dtypes.bool_:

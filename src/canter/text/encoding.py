@@ -44,7 +44,7 @@ def decode(item: Any, known: Mapping[str, Size], region: Callable[[int], Block])
     raise FormatError("canter.attributes holds a dictionary that is no size, type or region")
 
 
-def encode_location(location: Location) -> tuple[Any, ...]:
+def encode_location(location: Location) -> tuple[str, int, int, str]:
     return location.file, location.line, location.column, location.label
 
 
