@@ -2,6 +2,7 @@
 
 from canter.program import sizes
 from canter.program.builder import Builder, OpKind, Trait, active_builder, as_results, build, current_builder, located
+from canter.program.collection import paused_collection
 from canter.program.fingerprint import fingerprint
 from canter.program.graph import Block, Literal, Op, Program, Value, symbols_in
 from canter.program.location import Location, caller
@@ -13,5 +14,5 @@ __all__ = [
     "Block", "Builder", "Literal", "Location", "Op", "OpKind", "Poly", "Program", "Quantization", "Replay", "Rule",
     "Shape", "Size", "Symbol", "TensorType", "TokenType", "Trait", "TupleType", "Type", "Value", "active_builder",
     "as_results", "build", "caller", "close", "current_builder", "fingerprint", "inline", "located", "match_symbols",
-    "rewrite", "sizes", "symbols_in",
+    "paused_collection", "rewrite", "sizes", "symbols_in",
 ]  # fmt: skip

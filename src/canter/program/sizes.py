@@ -286,7 +286,7 @@ def maximum(a: Size, b: Size) -> Size:
 def broadcast(a: Size, b: Size) -> Size:
     """Whichever of two sizes is not 1. The caller checks that they are equal if neither is."""
     if a == b or b == 1 or differ(a, 1):
-        return b if isinstance(b, int) and b != 1 else a
+        return b if isinstance(a, Poly) and isinstance(b, int) and b != 1 else a
     if a == 1 or differ(b, 1):
         return b
     for whole, part in ((a, b), (b, a)):
@@ -303,6 +303,13 @@ FUNCTIONS: dict[str, Callable[[Size, Size], Size]] = {
     "max": maximum,
     "broadcast": broadcast,
 }
+
+
+def unsimplified(function: str, a: Size, b: Size) -> Size:
+    """One of `FUNCTIONS`, with no attempt at proofs: for sizes that will be computed and never compared."""
+    if isinstance(a, int) and isinstance(b, int):
+        return FUNCTIONS[function](a, b)
+    return of(Call(function, a, b, f"{function}#{next(_serial)}"))
 
 
 def fold(size: Size, leaf: Callable[[Symbol], Any], functions: Mapping[str, Callable[..., Any]] = FUNCTIONS) -> Any:

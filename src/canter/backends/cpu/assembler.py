@@ -196,11 +196,9 @@ class Assembler:
             compiled = [self.compiler.compile(stage, Rows(rows, block), kernel.scratch) for stage in kernel.stages]
             shares = [sizes.exact_quotient(each.units, rows) for each in compiled]
         calls: list[Any] = []
+        resolve: dict[str, Any] = {"size": self.size, "buffer": self.buffer, "word": lambda word: word}
         for each, share in zip(compiled, shares):
-            cells = [
-                self.size(x) if kind == "size" else self.buffer(x) if kind == "buffer" else places[kind, x]
-                for kind, x in each.wanted
-            ]
+            cells = [places[kind, x] if (kind, x) in places else resolve[kind](x) for kind, x in each.wanted]
             calls += [len(StageCall) + len(cells), each.name, self.size(share), *cells]
         cost = sum(self.size(each.unit_cycles) * self.size(share) for each, share in zip(compiled, shares))
         fields = {

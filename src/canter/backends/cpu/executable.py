@@ -16,7 +16,7 @@ from canter.backends.cpu.llvm.batch import Batch
 from canter.backends.cpu.loading import Loaded
 from canter.backends.cpu.lowered import lower
 from canter.backends.cpu.target import Target, host
-from canter.program import Program
+from canter.program import Program, paused_collection
 
 if TYPE_CHECKING:
     from canter.backends.cpu.assembler import Assembler
@@ -33,7 +33,8 @@ class CpuExecutable:
         self, program: Program, fixed: int = 0, donated: frozenset[int] = frozenset(), target: Target | None = None
     ) -> None:
         self.target = target or host()
-        (self.preparation, self.main), digest = lower(program, fixed, self.target)
+        with paused_collection():
+            (self.preparation, self.main), digest = lower(program, fixed, self.target)
         self.fixed = len(self.preparation.results)
         self.donated = sorted(position - fixed + self.fixed for position in donated)
         self.key = cache.key(digest, self.fixed, self.donated, self.target, engine.VERSION)
@@ -53,7 +54,7 @@ class CpuExecutable:
         if self._image is None and (data := cache.read(self.key)) is not None:
             self._image = Image.from_bytes(data)
         if self._image is None:
-            with Batch(Module(self.target), runtime.thread_count() - 1) as batch:
+            with paused_collection(), Batch(Module(self.target), runtime.thread_count() - 1) as batch:
                 image = self.assembled(batch)[1]
                 batch.submit(is_last=True)
                 meanwhile()

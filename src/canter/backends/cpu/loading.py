@@ -44,6 +44,8 @@ def _report(program: Program, reports: Sequence[Any], number: int, frame_address
             np.frombuffer(ctypes.string_at(frame[cell], math.prod(shape) * dtype.itemsize), dtype).reshape(shape)
         )
     evaluation.apply(op, operands)
+    if not op.kind.repeats:  # later steps rely on what the check failed to find
+        raise ShapeError("the sizes of this call do not fit together", location=op.location)
 
 
 class Loaded:

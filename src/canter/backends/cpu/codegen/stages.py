@@ -9,7 +9,8 @@ import numpy as np
 
 from canter.backends.cpu.codegen.elements import StageFunction
 from canter.backends.cpu.codegen.nests import NestWriter
-from canter.backends.cpu.codegen.products import ProductLayout, ProductWriter
+from canter.backends.cpu.codegen.products import ProductWriter
+from canter.backends.cpu.codegen.product_driver import driver
 from canter.backends.cpu.codegen.schedule import Rows, schedule
 from canter.backends.cpu.codegen.sorting import write_sort
 from canter.backends.cpu.llvm import Module
@@ -75,17 +76,16 @@ class StageCompiler:
         compiled, originals = self._known[key, rows]
         twins = dict(zip(originals, buffers))
         return compiled._replace(
-            wanted=[(kind, item if kind == "size" else twins[item]) for kind, item in compiled.wanted]
+            wanted=[(kind, twins[item] if isinstance(item, Buffer) else item) for kind, item in compiled.wanted]
         )
 
     def _write(self, stage: Stage, rows: Rows | None, scratch: Collection[Buffer]) -> Compiled:
         name = f"{type(stage).__name__.lower()}_{len(self._known)}"
-        function, grain = StageFunction(self.module, name, scratch), 1
         if isinstance(stage, Product):
-            layout = ProductLayout(stage, self.module.target, by_rows=rows is not None)
-            ProductWriter(function, layout).write()
-            units, cycles = layout.units, layout.unit_cycles
-        elif isinstance(stage, Sort):
+            writer = ProductWriter(self.module, stage, by_rows=rows is not None)
+            return Compiled(driver(self.module), writer.arguments(name, scratch), writer.units, writer.unit_cycles, 1)
+        function, grain = StageFunction(self.module, name, scratch), 1
+        if isinstance(stage, Sort):
             write_sort(function, stage)
             units, cycles = stage.rows, stage.length * 8
         else:

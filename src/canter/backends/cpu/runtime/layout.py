@@ -8,13 +8,15 @@ array of 64-bit cells, which hold sizes and the addresses of buffers. Most argum
 from enum import IntEnum, auto
 
 
-class _Positions(IntEnum):
+class Positions(IntEnum):
+    """Names for consecutive words."""
+
     @staticmethod
     def _generate_next_value_(name: str, start: int, count: int, last_values: list[int]) -> int:
         return count
 
 
-class Frame(_Positions):
+class Frame(Positions):
     """The cells that every frame starts with."""
 
     FINISHED = auto()  # set by the last step; a run that stops without it has raised a Python exception
@@ -24,7 +26,7 @@ class Frame(_Positions):
     SYMBOLS = auto()  # how many cells follow that hold the values of the program's symbols
 
 
-class Header(_Positions):
+class Header(Positions):
     """The description of a bound program, which the entry point reads."""
 
     STEPS = auto()  # address
@@ -35,7 +37,7 @@ class Header(_Positions):
     RESULTS = auto()  # address of: count; then for each: cell, argument to return or -1, dtype object, rank, size cells
 
 
-class Extent(_Positions):
+class Extent(Positions):
     """What an argument's dimension may be. It must equal its cell, unless it is the first to set it."""
 
     CELL = auto()
@@ -44,7 +46,7 @@ class Extent(_Positions):
     MAX = auto()
 
 
-class Launch(_Positions):
+class Launch(Positions):
     """The arguments of `launch`, which runs some stages over a range of rows. Each stage follows as a `StageCall`."""
 
     LENGTH = auto()  # in words, stages included
@@ -56,7 +58,7 @@ class Launch(_Positions):
     SCRATCH_BYTES = auto()  # cell
 
 
-class StageCall(_Positions):
+class StageCall(Positions):
     """A stage is a function of (frame, arguments, first unit, end unit, scratch, the block's first row)."""
 
     LENGTH = auto()  # in words, arguments included
@@ -64,7 +66,7 @@ class StageCall(_Positions):
     UNITS = auto()  # cell: the stage's units of work for each row
 
 
-class Record(_Positions):
+class Record(Positions):
     """One launch in the profiler's log. The values of the program's symbols follow."""
 
     LAUNCH = auto()  # the address of the launch's arguments

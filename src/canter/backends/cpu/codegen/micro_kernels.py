@@ -1,0 +1,47 @@
+"""The innermost loop of every matrix product: one tile of sums, held in registers."""
+
+from __future__ import annotations
+
+from enum import auto
+
+from canter.backends.cpu.llvm import I64, PTR, Module, Scalar
+from canter.backends.cpu.runtime.layout import Positions
+from canter.backends.cpu.target import Tile
+
+LINE = 64
+
+
+class Sweep(Positions):
+    """The words that tell a micro-kernel how to move along the depth. Steps are in bytes."""
+
+    LEFT_STEP = auto()
+    RIGHT_STEP = auto()
+    RESUMES = auto()  # whether to add to the tile that is there already
+    AHEAD = auto()  # where to start prefetching
+    AHEAD_STEP = auto()
+
+
+def micro_kernel(module: Module, scalar: Scalar, tile: Tile, width: int, group: int) -> str:
+    """Define, once, a function of (left, row offsets, panel, depth, tile, sweep). Rows are stored `width` apart."""
+    name, lanes = f"tile_{scalar.text}_{group}_{tile.rows}x{tile.vectors}_{width}", module.target.lanes(scalar.bytes)
+    if name in module.functions:
+        return name
+    code = module.function(name, None, PTR, PTR, PTR, I64, PTR, PTR)
+    left, offsets, right, depth, out, sweep = code.parameters
+    left_step, right_step, resumes, ahead, ahead_step = (sweep[word] for word in Sweep)
+    rows = [left.offset(offsets[row]) for row in range(tile.rows)]
+    places = [out.offset(row * width + j * lanes, scalar) for row in range(tile.rows) for j in range(tile.vectors)]
+    with code.when(resumes.ne(0), [code.constant(0, scalar, lanes)] * len(places)) as start:
+        start[:] = [code.load(place, scalar, lanes) for place in places]
+    # Counting by the panel's offset saves a register, which the tallest tiles need for a row.
+    with code.loop(0, depth * right_step, right_step, [code.constant(0), ahead.to(PTR), *start]) as k:
+        along, wanted, *sums = k.carry
+        columns = [code.load(right.offset(k.index).offset(j * lanes, scalar), scalar, lanes) for j in range(tile.vectors)]
+        for line in range(1 + (width * scalar.bytes > 2 * LINE)):
+            code.prefetch(wanted.offset(line * LINE))
+        totals, factors = iter(sums), (code.load(row.offset(along), scalar) for row in rows)
+        updated = [column.dot(factor, next(totals), group) for factor in factors for column in columns]
+        k.carry = [along + left_step, wanted.offset(ahead_step), *updated]
+    for place, value in zip(places, k.carry[2:]):
+        code.store(place, value)
+    return name
