@@ -5,12 +5,15 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 from canter import dtypes
 from canter.core import Array
 from canter.errors import ShapeError
 from canter.numpy.arithmetic import absolute, clip
 from canter.numpy.axes import Axes, many_axes, one_axis, one_of, replaced, require
 from canter.numpy.conversion import ArrayLike, as_inexact, asarray, promote
+from canter.numpy.dispatch import host_data, quietly
 from canter.numpy.indexing import take
 from canter.numpy.joining import concatenate
 from canter.numpy.logic import either, equal, not_equal
@@ -28,6 +31,8 @@ def diff(a: ArrayLike, n: int = 1, axis: int = -1, prepend: ArrayLike = None, ap
     """The differences between neighbours along an axis, taken `n` times."""
     axis = one_axis(axis, (x := asarray(a)).ndim)
     require(n >= 0, f"the order of a difference cannot be negative, but is {n}")
+    if prepend is None and append is None and (data := host_data(x)) is not None:
+        return type(x)(quietly(np.diff)(data, n, axis))
     parts = promote(*[part for part in (prepend, x, append) if part is not None and (n or part is x)])
     x = concatenate([part if part.ndim else broadcast_to(part, replaced(x.sizes, axis, 1)) for part in parts], axis)
     for _ in range(n):

@@ -17,6 +17,8 @@ from canter.program import Block, Op, OpKind, Value
 
 Step = Callable[..., Any]
 
+_MOST_TO_KEEP = 1024  # elements of a value that depends on no argument, for a plan to hold it
+
 
 def _is_native(*values: Value) -> bool:
     return all(value.dtype.isbuiltin == 1 and ops.working_dtype(value.dtype) == value.dtype for value in values)
@@ -70,6 +72,14 @@ def _take(op: Op) -> Step | None:
     return lambda x, indices: x.take(indices, axis, None, "clip")
 
 
+def _broadcast(op: Op) -> Step | None:
+    x, axes, shape = op.operands[0], op["broadcast_dimensions"], op["shape"]
+    if list(axes) != sorted(axes):
+        return None
+    aligned: Any = [x.shape[axes.index(axis)] if axis in axes else 1 for axis in range(len(shape))]
+    return lambda x: np.broadcast_to(x.reshape(aligned), shape)
+
+
 def _slice(op: Op) -> Step:
     box = (*map(slice, op["start_indices"], op["limit_indices"], op["strides"]), ...)
     return lambda x: x[box]
@@ -82,6 +92,7 @@ _SHORTCUTS: dict[OpKind, Callable[[Op], Step | None]] = {
     ops.reduce_window: _running_total,
     ops.gather: _take,
     ops.slice: _slice,
+    ops.broadcast_in_dim: _broadcast,
     ops.reshape: lambda op: operator.methodcaller("reshape", op["shape"]),
 }
 
@@ -106,8 +117,11 @@ def as_function(block: Block) -> Callable[..., Sequence[np.ndarray]]:
     """The block as a function that returns a list. The caller silences NumPy's floating-point warnings."""
     constants = {op.result: ops.known(op.result) for op in block.ops if op.kind is ops.literal}
     for op in block.ops:
-        if op.kind is ops.broadcast_in_dim and op.operands[0] in constants:  # a view, so it holds no memory
-            constants[op.result] = _step(op)(constants[op.operands[0]])
+        if len(op.results) == 1 and op.kind is not ops.literal and all(x in constants for x in op.inputs):
+            is_view = op.kind is ops.broadcast_in_dim
+            if is_view or op.result.type.size <= _MOST_TO_KEEP:
+                with np.errstate(all="ignore"):
+                    constants[op.result] = np.asarray(_step(op)(*[constants[x] for x in op.inputs]), op.result.dtype)
     work = [op for op in block.ops if not (op.results and op.results[0] in constants)]
     if len(work) == 1 and len(block.results) == 1 and work[0].results == block.results:
         only, given = work[0], len(block.parameters)

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from canter import dtypes, ops
 from canter.core import Array, as_size
 from canter.errors import ShapeError
 from canter.numpy.axes import require
 from canter.numpy.conversion import ArrayLike, asarray
 from canter.numpy.creation import arange, ones, positions
+from canter.numpy.dispatch import rearrange
 from canter.numpy.logic import either, equal
 from canter.numpy.masks import nonzero
 from canter.numpy.padding import pad
@@ -17,7 +19,7 @@ from canter.numpy.reductions import cumprod, sum
 from canter.numpy.repetition import resize
 from canter.numpy.shapes import flip, moveaxis, ravel
 from canter.numpy.updates import not_in_place
-from canter.program import sizes
+from canter.program import Size, Value, sizes
 
 
 def _offsets(rows: Any, columns: Any) -> Array:
@@ -45,14 +47,19 @@ def _matrices(m: ArrayLike) -> Array:
     return x
 
 
-def tril(m: ArrayLike, k: ArrayLike = 0) -> Array:
+def _triangle(x: Value, compare: Callable[..., Value], k: Size) -> Value:
+    row, column = (ops.iota(shape=x.shape[-2:], dtype=dtypes.int32, iota_dimension=axis) for axis in range(2))
+    return ops.select(ops.broadcast_to(compare(column, row + k), x.shape), x, 0)
+
+
+def tril(m: ArrayLike, k: Any = 0) -> Array:
     """The matrices with zeros above the diagonal `k`."""
-    return either(_offsets(*(x := _matrices(m)).sizes[-2:]) <= k, x, False)
+    return rearrange(_triangle, _matrices(m), ops.less_equal, as_size(k))
 
 
-def triu(m: ArrayLike, k: ArrayLike = 0) -> Array:
+def triu(m: ArrayLike, k: Any = 0) -> Array:
     """The matrices with zeros below the diagonal `k`."""
-    return either(_offsets(*(x := _matrices(m)).sizes[-2:]) >= k, x, False)
+    return rearrange(_triangle, _matrices(m), ops.greater_equal, as_size(k))
 
 
 def diagonal(a: ArrayLike, offset: Any = 0, axis1: int = 0, axis2: int = 1) -> Array:
