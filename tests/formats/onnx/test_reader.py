@@ -134,6 +134,7 @@ def calls(depth, width):
         ("(float[n] x) => (y) { y = Concat(x, x) }", "axis"),
         ("(float[n] x) => (y) { y = Softmax<axis = 3>(x) }", "axis 3 is out of range for rank 1"),
         ("(float[n] x) => (y) { y = Relu<slope = 3>(x) }", "no attribute 'slope'"),
+        ("(float[1, 4, 2, 2] x) => (y) { y = DepthToSpace<blocksize = 1099511627776>(x) }", "overflow"),
         ("(float[n] x) => (y) { y, z = Relu(x) }", "1 outputs here, not 2"),
         ("(float[n] x) => (y) { a = Foo(x) b = Foo(a) y = local.Bar(b) }", r"Foo \(2 nodes\), local.Bar \(1 node\)"),
         (f"(float[n] x) => (y) {{ y = local.f(x) }} {FUNCTION} f (a) => (b) {{ b = local.f(a) }}", "calls itself"),

@@ -180,6 +180,11 @@ def test_slices_match_onnx_runtime_for_fixed_and_run_time_bounds(step):
             assert_same(load(one_node("Slice", [x, [start], [end], [0], [step]])[0]).evaluate(x), oracle(feed))
 
 
+def test_body_that_needs_fixed_sizes_gets_them():
+    model, feed = one_node("CausalConvWithState", [r(2, 3, 5), r(3, 1, 2)], outputs=2, opset=29)
+    assert_same(load(model).evaluate(**feed), ReferenceEvaluator(model).run(None, feed))
+
+
 def test_packed_formats_match_the_reference_evaluator():
     from canter.formats.onnx.rules.packed import _FORMATS
 

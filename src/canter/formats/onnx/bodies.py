@@ -10,6 +10,7 @@ from canter import dtypes
 from canter.errors import FormatError
 from canter.formats.onnx.model import domain_of
 from canter.formats.onnx.protos import FunctionProto, NodeProto, TypeProto
+from canter.formats.onnx.rules.operands import fixed_size
 
 
 @functools.cache
@@ -39,21 +40,33 @@ def body(node: NodeProto, version: int, inputs: Sequence[Any]) -> FunctionProto:
     if missing := [name for name, each in schema.attributes.items() if each.required and name not in given]:
         raise FormatError(f"{node.op_type} needs the attribute {missing[0]!r}")
     if schema.has_function:
-        encoded = schema.get_function_with_opset_version(chosen)
-    else:
-        types = [_type_proto(value).SerializeToString() for value in inputs]
-        encoded = schema.get_context_dependent_function_with_opset_version(chosen, node.SerializeToString(), types)
-    function = FunctionProto.FromString(encoded)
+        function = FunctionProto.FromString(schema.get_function_with_opset_version(chosen))
+    else:  # some bodies can be built only for fixed sizes
+        function = _built(schema, chosen, node, inputs, fix_sizes=False)
+        function = function if function.node else _built(schema, chosen, node, inputs, fix_sizes=True)
     if not function.node:
         raise FormatError(f"{node.op_type} is not defined for these attributes and input types")
     function.attribute_proto.extend(a.default_value for a in schema.attributes.values() if a.default_value.name)
     return function
 
 
-def _type_proto(value: Any) -> TypeProto:
+def _built(schema: Any, version: int, node: NodeProto, inputs: Sequence[Any], fix_sizes: bool) -> FunctionProto:
+    from onnx.checker import ValidationError
+    from onnx.shape_inference import InferenceError
+
+    types = [_type_proto(value, fix_sizes).SerializeToString() for value in inputs]
+    try:
+        encoded = schema.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), types)
+    except (InferenceError, ValidationError, RuntimeError) as error:
+        raise FormatError(f"{node.op_type} is not valid: {error}") from None
+    return FunctionProto.FromString(encoded)
+
+
+def _type_proto(value: Any, fix_sizes: bool) -> TypeProto:
     if value is None:
         return TypeProto()
-    if not hasattr(value, "shape"):
-        return TypeProto(sequence_type={"elem_type": _type_proto(value[0] if value else None)})
-    dims = [{"dim_value": size} if isinstance(size, int) else {"dim_param": str(size)} for size in value.shape]
+    if isinstance(value, list):
+        return TypeProto(sequence_type={"elem_type": _type_proto(value[0] if value else None, fix_sizes)})
+    shape = [fixed_size(size, "the shape of this op's input") for size in value.shape] if fix_sizes else value.shape
+    dims = [{"dim_value": size} if isinstance(size, int) else {"dim_param": str(size)} for size in shape]
     return TypeProto(tensor_type={"elem_type": dtypes.info(value.dtype).onnx, "shape": {"dim": dims}})
