@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from canter.backends.cpu.codegen import arithmetic, numbers
 from canter.backends.cpu.codegen.numbers import Element, joined, parts
+from canter.backends.cpu.codegen.transposing import transposer
 from canter.backends.cpu.llvm import I1, I32, I64, PTR, U8, U64, Module, Reg, Scalar
 from canter.backends.cpu.planning.expressions import Apply, Buffer, Constant, Expr, Load, Position, Within, walk
 from canter.backends.cpu.planning.index import Index, Part, Var
@@ -191,6 +192,16 @@ class Point:
 
         value = joined(map(one, pointers))
         return value.ne(0) if node.dtype.kind == "b" else value
+
+    def transposed(self, node: Load, count: Reg) -> Reg:
+        """A tile whose n-th vector is the load's value n elements further on, for n up to `count`."""
+        scalar, (base, stride, _) = _stored_as(node), self.address(node.index)
+        wanted = self.code.constant(1, I1, self.lanes) if self.mask is None else self.mask
+        wanted = wanted & self._within(node.guards) if node.guards else wanted
+        tile, source = self.code.stack(self.lanes**2 * scalar.bytes), self.stage.pointer(node.buffer).offset(base, scalar)
+        bits = wanted.view(Scalar.integer(self.lanes, False)).to(I64)
+        self.code.call(transposer(self.code.module, scalar, self.lanes), None, tile, source, self.stage.size(stride * scalar.bytes), bits, count)
+        return tile
 
     def store(self, node: Load, element: Element) -> None:
         self.compute(list(node.children))

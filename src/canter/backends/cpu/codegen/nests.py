@@ -108,7 +108,10 @@ class NestWriter:
         self, point: Point, span: Span, start: Reg, end: Reg, multiples: Sequence[Size], inner: Sequence[Span]
     ) -> None:
         if span.var != self.schedule.vector:
-            with self.code.loop(start, end) as loop:
+            is_across = span.var == self.schedule.across
+            with self.code.loop(start, end, self.schedule.lanes if is_across else 1) as loop:
+                if is_across:
+                    self._square_end = (loop.index + self.schedule.lanes).min(end)
                 return self._inner(point.moved(span.var, loop.index), inner)
         lanes = self.schedule.lanes
         if self.nest.reduction and arithmetic_cycles(self.nest) <= LIGHT:
@@ -124,8 +127,18 @@ class NestWriter:
             )
         elif self.nest.reduction:
             _ReductionWriter(self.nest, self.schedule, point).write()
+        elif self.schedule.across:
+            self._square(point, self.schedule.across)
         else:
             store_all(point, self.nest)
+
+    def _square(self, point: Point, across: Var) -> None:
+        first, loads = point.values[across], self.schedule.squares
+        tiles = [point.transposed(load, self._square_end - first) for load in loads]
+        with self.code.loop(first, self._square_end) as loop:
+            offset, scalars = (loop.index - first) * point.lanes, [numbers.held_as(load.dtype) for load in loads]
+            lines = [self.code.load(tile.offset(offset, scalar), scalar, point.lanes) for tile, scalar in zip(tiles, scalars)]
+            store_all(point.moved(across, loop.index).given(loads, lines), self.nest)
 
 
 class _ReductionWriter:

@@ -65,6 +65,8 @@ class Schedule:
     vector: Var | None
     lanes: int
     cycles: int  # for 16 elements, roughly
+    across: Var | None  # a loop that goes in steps of `lanes`, so that the loads of `squares` can be transposed
+    squares: list[Load]
 
     @property
     def units(self) -> Size:
@@ -75,7 +77,23 @@ class Schedule:
         return sizes.ceildiv(total(self.loops[self.shared :] + self.reduced) * self.cycles, 16)
 
 
-def _access_cycles(nest: Nest, var: Var, lanes: int) -> float:
+def _squares(nest: Nest, vector: Span, others: Sequence[Span], lanes: int) -> tuple[Var | None, list[Load]]:
+    """Loads that are scattered along the vector loop but consecutive along one of the others."""
+    if nest.reduction or nest.ordered or lanes < 4:
+        return None, []
+
+    def fits(load: Load, var: Var) -> bool:
+        is_plain = all(index.is_affine for index in load.indices) and all(guard.stride(var) == 0 for guard in load.guards)
+        is_word = load.dtype.itemsize in (4, 8) and load.dtype.kind != "c" and load.buffer not in nest.writes
+        return is_plain and is_word and load.index.stride(var) == 1 and load.index.stride(vector.var) not in range(-1, WIDEST_SHUFFLE + 1)
+
+    for span in others:
+        if span != vector and sizes.typical(span.extent) >= 4 and (loads := [x for x in nest.loads if fits(x, span.var)]):
+            return span.var, loads
+    return None, []
+
+
+def _access_cycles(nest: Nest, var: Var, lanes: int, squares: Sequence[Load]) -> float:
     varies: set[Expr] = set()
 
     def depends(index: Index) -> bool:
@@ -91,7 +109,7 @@ def _access_cycles(nest: Nest, var: Var, lanes: int) -> float:
         stride = node.index.stride(var)
         is_near = not irregular and isinstance(stride, int) and -1 <= stride <= WIDEST_SHUFFLE
         is_store = node in targets
-        each = 2 * abs(stride) - 1 if is_near else lanes * (3 if is_store else 2)
+        each = 6 if node in squares else 2 * abs(stride) - 1 if is_near else lanes * (3 if is_store else 2)
         cycles += each / (
             max(sizes.typical(sizes.product(v.extent for v in r.variables)), 1)
             if is_store and (r := nest.reduction) and not r.is_running
@@ -109,6 +127,8 @@ def schedule(nest: Nest, target: Target, rows: Rows | None) -> Schedule:
     )
     natural, work = natural_lanes(nest, target), arithmetic_cycles(nest)
 
+    free = [span for span in loops[max(shared - 1, 0) if rows else 0 :] if span.var not in nest.ordered]
+
     def lanes_for(span: Span) -> int:
         most = sizes.bounds(span.extent)[1]
         return natural if most >= natural else 1 << max(int(most) - 1, 0).bit_length()
@@ -122,31 +142,31 @@ def schedule(nest: Nest, target: Target, rows: Rows | None) -> Schedule:
                 length, rows.block * max(sizes.typical(total(loops[:shared])) // max(sizes.typical(rows.count), 1), 1)
             )
         return (
-            -(-length // lanes) * (work + 1 + _access_cycles(nest, span.var, lanes)) + (8 if span in reduced else 0)
+            -(-length // lanes) * (work + 1 + _access_cycles(nest, span.var, lanes, _squares(nest, span, free, lanes)[1])) + (8 if span in reduced else 0)
         ) / length
 
-    candidates = [span for span in loops[max(shared - 1, 0) if rows else 0 :] if span.var not in nest.ordered]
-    candidates += reduced if reduction and reduction.monoid else []
-    best = min([*reversed(candidates), None], key=cycles)
+    candidates = free + (reduced if reduction and reduction.monoid else [])
+    costs = {span: cycles(span) for span in [*reversed(candidates), None]}
+    best = min(costs, key=costs.__getitem__)
     if best in reduced:
         reduced = [*(span for span in reduced if span != best), best]
+    vector, lanes = (best.var, lanes_for(best)) if best else (None, 1)
+    across, squares = _squares(nest, best, free, lanes) if best else (None, [])
     if not rows:
-        shared = _loops_to_share(nest, loops, best)
-    return Schedule(
-        loops, reduced, shared, best and best.var, lanes_for(best) if best else 1, max(round(16 * cycles(best)), 1)
-    )
+        shared = _loops_to_share(nest, loops, (vector, across))
+    return Schedule(loops, reduced, shared, vector, lanes, max(round(16 * costs[best]), 1), across, squares)
 
 
-def _loops_to_share(nest: Nest, loops: Sequence[Span], vector: Span | None) -> int:
-    """Enough outer loops to keep every thread busy; the vector loop only if the others are too few."""
+def _loops_to_share(nest: Nest, loops: Sequence[Span], stepped: Sequence[Var | None]) -> int:
+    """Enough outer loops to keep every thread busy; one that goes by whole vectors only if the others are too few."""
     for count, span in enumerate(loops):
-        units = sizes.typical(total(loops[:count]))
-        if (
-            span.var in nest.ordered
-            or (units >= 16 and span in (vector, loops[-1]))
-            or sizes.at_most(256, total(loops[:count]))
-        ):
+        units, is_inner = total(loops[:count]), span.var in stepped or span == loops[-1]
+        # A size with no declared `opt`, such as a batch, may well be 1 in every call.
+        certain = sizes.fold(units, lambda symbol: max(symbol.min or 1, symbol.opt or 1))
+        if span.var in nest.ordered or certain >= (16 if is_inner else 256):
             return count
-        if span == vector:
+        if is_inner and sizes.typical(units) >= 16 and sizes.typical(total(loops[count:])) <= 4096:
+            return count
+        if span.var in stepped:
             return count + 1
     return len(loops)

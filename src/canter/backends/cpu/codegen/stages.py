@@ -91,6 +91,6 @@ class StageCompiler:
         else:
             chosen = schedule(stage, self.module.target, rows)
             units, cycles = chosen.units, chosen.unit_cycles
-            grain = GRAIN if chosen.shared and chosen.loops[chosen.shared - 1].var == chosen.vector else 1
+            grain = GRAIN if chosen.shared and chosen.loops[chosen.shared - 1].var in (chosen.vector, chosen.across) else 1
             NestWriter(function, stage, chosen, sizes.floordiv(units, rows.count) if rows else grain).write()
         return Compiled(name, list(function.wanted), units, cycles, grain)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from canter import dtypes, ops
@@ -21,10 +22,11 @@ from canter.backends.cpu.planning.tensors import (
     leading_load,
 )
 from canter.errors import UnsupportedError
-from canter.program import Block, Op, OpKind, TensorType, Value, sizes
+from canter.program import Block, Op, OpKind, Shape, TensorType, Value, sizes
 
 RECOMPUTE_COST = 3  # cycles for a vector, below which computing a value twice beats storing it
 ROW_COST = 16  # what may be computed in line once for each row of a broadcast
+SHORT_AXIS = 4
 DEEPEST = 130  # keeps Python's recursion, and the size of one loop body, within bounds
 LARGEST = 500
 
@@ -89,7 +91,7 @@ class Fuser:
         if op.kind in STAGED and (results := STAGED[op.kind](self, op, *operands)) is not None:
             return results
         if op.kind is ops.broadcast_in_dim or op.kind is primitives.strided:
-            self._before_repeating(op, *operands)
+            operands = [self._before_repeating(op, *operands)]
         if op.kind in (ops.gather, ops.dynamic_slice) and any(
             x.buffer and x.buffer.is_product for x in operands[0].graph()
         ):
@@ -114,18 +116,23 @@ class Fuser:
         ]
         return work <= RECOMPUTE_COST and len(large) <= 1 and not any(buffer.is_product for buffer in large)
 
-    def _before_repeating(self, op: Op, x: Tensor) -> None:
+    def _before_repeating(self, op: Op, x: Tensor) -> Tensor:
         """A view that repeats elements would repeat the work of computing them, but along the innermost loops."""
         if not self.can_store or op.result.type.size == x.size:
-            return
+            return x
         work = sum(each.cost for each in x.graph())
         if op.kind is ops.broadcast_in_dim:
             varying = [axis for axis, size in zip(op["broadcast_dimensions"], x.shape) if size != 1]
             leading = [axis for axis, size in enumerate(op["shape"]) if size != 1][: len(varying)]
             if varying == leading and work <= ROW_COST:
-                return
+                return x
+            # Vectors cannot run along a short last dimension, so a table that is read often is laid out by columns.
+            is_reread = sizes.typical(op.result.type.size) >= 32 * sizes.typical(x.size) >= 32 * 64
+            if is_reread and len(varying) > 1 and x.shape[-1] in range(2, SHORT_AXIS + 1):
+                return self.store(replace(x, scope=None), strides=row_major(x.shape[::-1])[::-1])
         if work:
             self.settle(x)
+        return x
 
     def settle(self, x: Any) -> None:
         """Store whatever is computed beneath the views of a tensor."""
@@ -139,12 +146,12 @@ class Fuser:
             else:
                 pending += each.inputs
 
-    def store(self, x: Tensor, is_dense: bool = False) -> Tensor:
-        """Compute a tensor into a new buffer, in row-major order or in the order of its inputs."""
+    def store(self, x: Tensor, strides: Shape | None = None) -> Tensor:
+        """Compute a tensor into a new buffer, with these strides or else in the order of its inputs."""
         variables, at, (value,) = iterate(x.shape, lambda read, at: [read(x, at)])
         loops = list(itertools.chain(*variables))
         lead = leading_load([value], loops)
-        strides = row_major(x.shape) if is_dense else following_strides(x.shape, variables, lead)
+        strides = following_strides(x.shape, variables, lead) if strides is None else strides
         target = Load(x.dtype, Buffer(x.size, x.dtype), combine(zip(at, strides)))
         order = in_memory_order(loops, lead if lead and lead.buffer.is_product else target)
         self.add(Nest(order, [Store(target, value)], sources=sources(x)))
@@ -168,7 +175,7 @@ class Fuser:
             and value.index == flatten(at, x.shape)
         ):
             return value.buffer
-        return self.store(x, is_dense=True).buffer  # type: ignore[return-value]
+        return self.store(x, row_major(x.shape)).buffer  # type: ignore[return-value]
 
     def apply(self, region: Block, arguments: Sequence[Expr]) -> list[Expr]:
         """A region on scalars, applied to expressions."""

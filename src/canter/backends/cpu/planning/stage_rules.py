@@ -10,7 +10,7 @@ from canter.backends.cpu import primitives
 from canter.backends.cpu.planning import views
 from canter.backends.cpu.planning.expressions import Apply, Argument, Buffer, Expr, Load, number
 from canter.backends.cpu.planning.fusion import Fuser, read_all, sources, staged
-from canter.backends.cpu.planning.index import ZERO, Index, Indices, Var, combine, extent, flatten, position
+from canter.backends.cpu.planning.index import ZERO, Index, Indices, Var, combine, extent, flatten, position, row_major
 from canter.backends.cpu.planning.stages import Move, Nest, Product, Reduction, Sort, Store
 from canter.backends.cpu.planning.tensors import (
     Reader,
@@ -162,12 +162,12 @@ def _product(fuser: Fuser, op: Op, left: Tensor, panels: Tensor) -> list[Tensor]
 
     a = in_place(left, left_at)
     if a is None or _contiguous_depth(a, depth) < min(SHORTEST_DEPTH, sizes.typical(extent(depth))):
-        a = _strided_load(fuser.store(left, is_dense=True), left_at)
+        a = _strided_load(fuser.store(left, row_major(left.shape)), left_at)
     if panels.inputs and _reads_right_in_place(rows):
         fuser.settle(*panels.inputs)
     b = _strided_load(panels, right_at) if panels.buffer or _reads_right_in_place(rows) else None
-    if b is None or b.index.stride(lane) != 1:
-        b = _strided_load(fuser.store(panels, is_dense=True), right_at)
+    if b is None or b.index.stride(lane) != 1 or not all(v.extent == 1 or sizes.at_most(1, b.index.stride(v)) for v in depth):
+        b = _strided_load(Tensor.stored(fuser.dense(panels), panels.shape), right_at)
     assert a is not None and b is not None
     b = Load(b.dtype, b.buffer, b.index - Index.of(lane))
     result = Buffer(sizes.product(shape), left.dtype, is_product=True)
