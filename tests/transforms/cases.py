@@ -75,6 +75,8 @@ CASES |= {
     "select": (lambda x, y: lax.select(x > y, x * x, y), N, N),
     "complex product": (lambda x, y: parts(lax.complex(x, y) * lax.complex(y, x) / (x + 3j)), N, N),
     "views": (lambda x: lax.rev(x.T, [1]).reshape(-1)[1:-1:2] ** 2, GRID),
+    "neighbouring slices": (lambda x: x[:1, 1:] * cnp.sin(x[1:2, 1:]) + x[2:3, 1:] ** 2 * x[-1:, 1:], GRID),
+    "split": (lambda x: x[:, 0] * cnp.sin(x[:, 1]) * cnp.exp(x[:, 2]), GRID),
     "broadcast": (lambda x: lax.broadcast_in_dim(x, (3, 2, 4, x.shape[0]), (3, 2, 0)) ** 2, ("n", 1, 3)),
     "concatenate": (lambda x, y: cnp.sin(lax.concatenate([x, y, x], 0)), GRID, ("m", 3)),
     "pad": (lambda x, v: cnp.sin(lax.pad(x, v, [(1, 2, 1), (-1, 1, 2)])), GRID, ()),

@@ -151,6 +151,11 @@ def test_the_gradient_of_a_product_is_two_products_and_no_transpose():
     assert found == [ops.dot_general] * 2
 
 
+def test_the_gradient_of_a_split_is_a_concatenation():
+    found = kinds(program(lambda x, *gs: ct.vjp(lambda x: cnp.split(x, 3), x)[1]([*gs]), (6,), (2,), (2,), (2,)))
+    assert found == [ops.concatenate]
+
+
 def test_long_programs_meet_no_recursion_limit():
     def chain(x):
         for _ in range(1200):

@@ -47,11 +47,10 @@ def weighted(f):
 
 
 @every_case
-@pytest.mark.parametrize("symbolic", [False, True], ids=["static", "symbolic"])
-def test_derivatives_match_finite_differences(name, symbolic):
+def test_derivatives_match_finite_differences(name):
     f, *shapes = CASES[name]
-    count, rng = len(shapes), np.random.default_rng(zlib.crc32(name.encode()) + symbolic)
-    point, direction = (draw(rng, shapes, {"n": 6, "m": 3} if symbolic else SIZES) for _ in range(2))
+    count, rng = len(shapes), np.random.default_rng(zlib.crc32(name.encode()))
+    point, direction = (draw(rng, shapes, {"n": 6, "m": 3}) for _ in range(2))
     gradient = ct.grad(weighted(f), range(count))
 
     def first_order(*xs):
@@ -62,11 +61,9 @@ def test_derivatives_match_finite_differences(name, symbolic):
         along = ct.grad(lambda *xs: sum(cnp.sum(g * d) for g, d in zip(gradient(*xs), ds)), range(count))
         return ct.jvp(f, xs, ds)[1], ct.jvp(gradient, xs, ds)[1], along(*xs)
 
-    run = evaluated(first_order, shapes, symbolic)
+    run = evaluated(first_order, shapes, True)
     slope, total_slope, *curvature = difference(run, point, direction)
-    tangent, forward_over_reverse, reverse_over_reverse = evaluated(second_order, shapes * 2, symbolic)(
-        *point, *direction
-    )
+    tangent, forward_over_reverse, reverse_over_reverse = evaluated(second_order, shapes * 2, True)(*point, *direction)
     close = {"rtol": 1e-5, "atol": 1e-6}
     np.testing.assert_allclose(tangent, slope, **close)
     np.testing.assert_allclose(flat(run(*point)[2:]) @ flat(direction), total_slope, **close)
@@ -76,6 +73,7 @@ def test_derivatives_match_finite_differences(name, symbolic):
 
 @every_case
 def test_vmap_matches_a_loop(name):
+    """The loop has static sizes, so this also holds their gradients to the symbolic ones."""
     f, *shapes = CASES[name]
     count, rng = len(shapes), np.random.default_rng(zlib.crc32(name.encode()))
 
@@ -88,7 +86,7 @@ def test_vmap_matches_a_loop(name):
         batched = [("m", *shape) if flag else shape for shape, flag in zip(shapes, flags)]
         point = draw(rng, batched)
         mapped = ct.vmap(with_gradient, [0 if flag else None for flag in flags])
-        found = evaluated(mapped, batched, symbolic=turn % 2)(*point)
+        found = evaluated(mapped, batched, symbolic=turn % 2 == 0)(*point)
         for i in range(SIZES["m"]):
             expected = single(*[x[i] if flag else x for x, flag in zip(point, flags)])
             np.testing.assert_allclose(flat([x[i] for x in found]), flat(expected), rtol=1e-9, atol=1e-11)

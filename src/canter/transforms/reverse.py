@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from canter import ops
 from canter.errors import UnsupportedError
-from canter.program import Block, Op, Replay, Value, as_results, located
+from canter.program import Block, Op, Replay, Value, as_results, located, sizes
 from canter.transforms.common import Table, expansion, translated
 
 Cotangents = Sequence[Value | None]
@@ -77,7 +77,37 @@ class Reverse:
     def add(self, value: Value, term: Value) -> None:
         """Add a term to a value's cotangent."""
         before = self.sums.get(value)
-        self.sums[value] = term if before is None else _onto(before, term) or _onto(term, before) or before + term
+        self.sums[value] = term if before is None else _sum(before, term)
+
+
+def _sum(a: Value, b: Value) -> Value:
+    """The transposes of slices and gathers are mostly zeros, which need not be added."""
+    return _onto(a, b) or _onto(b, a) or _side_by_side(a, b) or _side_by_side(b, a) or a + b
+
+
+def _side_by_side(a: Value, b: Value) -> Value | None:
+    """If both are padded with zeros, and the second's elements start where the first's end, the two joined."""
+    pads = [x.op for x in (a, b) if x.op and x.op.kind is ops.pad and ops.known_scalar(x.op.operands[1]) == 0]
+    if len(pads) < 2 or any(gap != 0 for op in pads for gap in op["interior_padding"]):
+        return None
+    (first, second), edges = pads, ("edge_padding_low", "edge_padding_high")
+    axes = [axis for axis in range(a.rank) if any(first[edge][axis] != second[edge][axis] for edge in edges)]
+    if len(axes) != 1 or not all(sizes.at_most(0, op[edge][axes[0]]) for op in pads for edge in edges):
+        return None
+    (axis,) = axes
+    if first["edge_padding_low"][axis] + first.operands[0].shape[axis] != second["edge_padding_low"][axis]:
+        return None
+    parts = [part for op in pads for part in _parts(op.operands[0], axis)]
+    amounts = {**first.attributes, "edge_padding_high": second["edge_padding_high"]}
+    return ops.pad(ops.concatenate(*parts, dimension=axis), first.operands[1], **amounts)
+
+
+def _parts(x: Value, axis: int) -> Sequence[Value]:
+    is_joined = x.op and x.op.kind is ops.concatenate and x.op["dimension"] == axis and len(x.op.operands) < _MOST_PARTS
+    return x.op.operands if x.op and is_joined else [x]
+
+
+_MOST_PARTS = 16  # joining one more part lists them all again, which must not take quadratic time
 
 
 def _onto(sum: Value, term: Value) -> Value | None:
