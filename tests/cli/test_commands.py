@@ -7,6 +7,7 @@ import sys
 
 import numpy as np
 import pytest
+import saved_model
 from programs import sample
 
 import canter as ct
@@ -177,6 +178,13 @@ def test_convert_keeps_the_results(canter, chain):
 )
 def test_show_prints_each_view(canter, flag, text):
     assert text in canter(f"show model.canter {flag}")
+
+
+@pytest.mark.parametrize("command", ["convert custom.canter", "compile custom.canter --shape 3 --output"])
+def test_a_stored_gradient_function_is_kept(canter, command):
+    ct.save(ct.trace(saved_model.rounded, args=[ct.InputInfo(((1, 2, 4),), F32)]), "custom.canter", vjp=True)
+    canter(command, "kept.canter")
+    assert ct.grad(lambda x: ct.load("kept.canter")(x).sum())(X[:, 0]).tolist() == [3, 3, 3]
 
 
 def test_names_from_files_stay_text(canter):

@@ -26,7 +26,7 @@ def bench(
     seed: options.Seed = 0,
     as_json: options.Json = False,
 ) -> None:
-    """Time a model: loading it, its first call, and the calls after that."""
+    """Time a model's loading, first call and later calls."""
     import numpy as np
 
     from canter.cli import arrays

@@ -42,11 +42,12 @@ def compile(
         raise InvalidValueError("two attachments have the same file name")
     is_artifact = format_of(output) == "artifact"
     functions = convert.load_all(model, name, several=is_artifact and not shapes)
+    vjp = vjp or convert.keeps_gradient(functions, output)
     with step("Preparing"):
         functions = {key: narrowed(function, shapes) for key, function in functions.items()}
         if quantize:
             functions = {key: ct.quantize_weights(function, quantize.value) for key, function in functions.items()}
-    convert.write(functions, output, vjp, native=native, attachments=attachments)
+    convert.write(functions, output, vjp=vjp, native=native, attachments=attachments)
     for key in functions if is_artifact else ():
         saved = calls.load(output, key)  # the cache knows a program as it is read back
         with step("Compiling"):

@@ -23,8 +23,8 @@ def convert(
     from canter.formats import format_of
 
     keeps_several = format_of(target) != "onnx" and not shapes
-    functions = {key: narrowed(f, shapes) for key, f in load_all(source, name, keeps_several).items()}
-    write(functions, target)
+    functions = load_all(source, name, keeps_several)
+    write({key: narrowed(f, shapes) for key, f in functions.items()}, target, vjp=keeps_gradient(functions, target))
 
 
 def load_all(model: Path, name: str | None, several: bool = True) -> dict[str, Any]:
@@ -36,11 +36,14 @@ def load_all(model: Path, name: str | None, several: bool = True) -> dict[str, A
     return {name or "main": calls.load(model, name)}
 
 
-def write(functions: dict[str, Any], target: Path, vjp: bool = False, **extras: Any) -> None:
-    """Save, keeping a stored gradient function wherever the format can."""
+def keeps_gradient(functions: dict[str, Any], target: Path) -> bool:
+    """Whether these loaded functions have a stored gradient function that the target can hold too."""
     from canter.formats import format_of
 
-    vjp |= format_of(target) == "artifact" and any(f.derivative for f in functions.values())
+    return format_of(target) == "artifact" and any(f.derivative for f in functions.values())
+
+
+def write(functions: dict[str, Any], target: Path, **extras: Any) -> None:
     with step(f"Writing {target.name}"):
-        ct.save(functions, target, vjp=vjp, **extras)
+        ct.save(functions, target, **extras)
     print_rows([(f"wrote {target}", amount(target.stat().st_size))])

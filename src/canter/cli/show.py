@@ -27,7 +27,7 @@ def show(
     shapes: options.Ranges = None,
     name: options.Name = None,
 ) -> None:
-    """Print a model's signatures, bounds, weights and op counts, or the code that is made for it."""
+    """Print a model's signatures, weights and ops, or its code."""
     from canter.cli.shapes import narrowed
 
     flags = {"json": as_json, "stablehlo": stablehlo, "kernels": kernels, "llvm": llvm, "asm": asm}

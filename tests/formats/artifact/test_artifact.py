@@ -19,6 +19,7 @@ import canter as ct
 import canter.numpy as cnp
 from canter import backends
 from canter.formats import artifact
+from canter.formats.artifact import container
 
 F32 = ct.float32
 VECTOR = ct.InputInfo((4,), F32)
@@ -45,9 +46,7 @@ def whole(request, saved, tmp_path):
         return saved
     if request.param == "version 1":
         return Path(__file__).with_name("version1.canter")
-    ct.save(
-        {name: ct.load(saved, name) for name in artifact.function_names(saved)}, tmp_path / "again.canter", vjp=True
-    )
+    ct.save({name: ct.load(saved, name) for name in artifact.function_names(saved)}, tmp_path / "again.canter")
     return tmp_path / "again.canter"
 
 
@@ -89,6 +88,12 @@ def test_ordinary_derivatives_survive_in_both_modes(tmp_path, vjp):
     ct.save(f, path := tmp_path / "f.canter", vjp=vjp)
     np.testing.assert_allclose(ct.jacfwd(ct.load(path))(TABLE[0]), np.diag(2 * TABLE[0]))
     np.testing.assert_allclose(ct.jacrev(ct.load(path))(TABLE[0]), np.diag(2 * TABLE[0]))
+
+
+def test_a_saved_loop_can_be_differentiated(tmp_path):
+    f = ct.trace(lambda x: ct.lax.scan(lambda total, item: (total * item, None), x[0], x)[0], args=[VECTOR])
+    ct.save(f, path := tmp_path / "f.canter")
+    assert ct.grad(ct.load(path))(np.float32([1, 2, 3, 4])).tolist() == [48, 12, 8, 6]
 
 
 def test_weights_are_shared_aligned_and_mapped(saved):
@@ -252,6 +257,18 @@ def _main(key, index=None, **fields):
 def test_a_manifest_that_lies_is_refused(saved, tmp_path, change, message):
     with pytest.raises(ct.FormatError, match=message):
         ct.load(repacked(saved, tmp_path / "f.canter", change))
+
+
+def test_damage_is_found_in_weights_that_other_threads_check(tmp_path, monkeypatch):
+    monkeypatch.setattr(container, "_CHUNK", 5000)
+    weights = [np.full(9000, i + 0.5, F32) for i in range(4)]
+    ct.save(ct.trace(lambda w, x: x, args=[weights, VECTOR]), path := tmp_path / "f.canter")
+    assert [x[-1] for x in ct.load(path).weights.values()] == [0.5, 1.5, 2.5, 3.5]
+    data = bytearray(path.read_bytes())
+    data[data.find(weights[2].tobytes()) + 30000] ^= 1
+    (path := tmp_path / "g.canter").write_bytes(data)
+    with pytest.raises(ct.FormatError, match=r"weight 'w\.2'.*checksum"):
+        ct.load(path)
 
 
 def test_a_repacked_file_opens_unless_it_is_compressed(saved, tmp_path):

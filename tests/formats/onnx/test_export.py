@@ -134,6 +134,15 @@ def test_cases_that_onnx_leaves_open(function, operands, expected):
     np.testing.assert_allclose(onnx_runtime(program_of(function, arrays))(*arrays)[0], expected, rtol=1e-6)
 
 
+@pytest.mark.parametrize("left", [np.int8, np.uint8])
+@pytest.mark.parametrize("right", [np.int8, np.uint8])
+def test_products_of_bytes_do_not_saturate(left, right):
+    a, b = (np.array([[np.iinfo(t).max] * 64, [np.iinfo(t).min] * 64], t) for t in (left, right))
+    dimensions = {"lhs_contracting_dimensions": [1], "rhs_contracting_dimensions": [1]}
+    program = program_of(lambda a, b: ops.dot_general(a, b, dtype=ct.int32, **dimensions), [a, b])
+    np.testing.assert_array_equal(onnx_runtime(program)(a, b)[0], a.astype(int) @ b.T)
+
+
 def test_integer_sums_keep_all_their_bits():
     x = np.array([2**60 + 1, 2**60 + 3])
     assert onnx_runtime(program_of(lambda x: ops.reduce_with(ops.add, x, [0]), [x]))(x)[0] == 2**61 + 4

@@ -22,16 +22,14 @@ def _inexact(values: Sequence[Any]) -> list[Any]:
 
 
 def has_custom_derivative(function: Function) -> bool:
-    """Whether differentiating the function differs from differentiating the arithmetic that it does."""
-    kinds = (ops.custom_derivative, ops.stop_gradient)
-    return function.derivative is not None or any(op.kind in kinds for op in function.program.walk())
+    """Whether the function has a rule for its derivative that its text loses."""
+    return function.derivative is not None or any(op.kind is ops.custom_derivative for op in function.program.walk())
 
 
-def gradient_program(function: Function, program: Program) -> Program:
-    """The gradient function of `program`, which is the function's own."""
+def gradient_program(function: Function) -> Program:
     from canter.core.grad import vjp
 
-    count = len(program.parameters)
+    program, count = function.program, len(function.program.parameters)
     types, given = program.parameter_types, _inexact(program.result_types)
     if not symbols_in(tuple(given)) <= symbols_in(types):
         raise UnsupportedError("the gradient function of results whose sizes depend on data cannot be saved")

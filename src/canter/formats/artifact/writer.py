@@ -12,9 +12,8 @@ from canter import dtypes, text, tree
 from canter.core import Function, host_array
 from canter.errors import ArgumentError
 from canter.formats.artifact import gradients, reader, signatures, tensors
-from canter.formats.artifact.container import Reference, Writer
+from canter.formats.artifact.container import Writer
 from canter.formats.files import replacing, reporting
-from canter.program import Program
 
 
 def save(
@@ -38,9 +37,6 @@ def _contents(name: Any, source: Any) -> bytes:
 def _describe(
     name: str, function: Function, writer: Writer, vjp: bool, native: bool, attached: dict[str, bytes]
 ) -> dict[str, Any]:
-    def stored(program: Program) -> Reference:
-        return writer.add("programs/{}.mlir", text.print_program(program).encode())
-
     source, indices, infos = text.print_program(function.program), itertools.count(), function.input_infos
     entry: dict[str, Any] = {
         "name": name,
@@ -60,9 +56,11 @@ def _describe(
             for key, data in (function.attachments | attached).items()
         ],
     }
-    if vjp:
-        gradient = gradients.gradient_program(function, function.program)
-        entry["gradient"] = stored(gradient) | {"custom": gradients.has_custom_derivative(function)}
+    if vjp or function.derivative:  # a gradient function that was loaded is not lost by saving again
+        gradient = text.print_program(gradients.gradient_program(function)).encode()
+        entry["gradient"] = writer.add("programs/{}.mlir", gradient) | {
+            "custom": gradients.has_custom_derivative(function)
+        }
     if native:  # the code must be that of the very program that a reader will build
         from canter.backends.cpu import CpuExecutable
 

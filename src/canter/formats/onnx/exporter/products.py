@@ -22,8 +22,7 @@ def _in_accumulator(op: Op) -> list[Value]:
 @exports(ops.dot_general)
 def _dot_general(op: Op) -> Value:
     a, b = op.operands
-    # Runtimes multiply bytes of mixed signs with instructions that saturate.
-    on_bytes = a.dtype == b.dtype and a.dtype in (dtypes.int8, dtypes.uint8) and op.result.dtype == dtypes.int32
+    on_bytes = {a.dtype, b.dtype} <= {dtypes.int8, dtypes.uint8} and op.result.dtype == dtypes.int32
     a, b = (a, b) if on_bytes else _in_accumulator(op)
     groups = []
     for x, side in ((a, "lhs"), (b, "rhs")):
@@ -40,8 +39,15 @@ def _dot_general(op: Op) -> Value:
     a = ops.reshape(ops.transpose(a, permutation=[*a_batch, *a_free, *a_summed]), shape=(*leading, depth))
     b = ops.reshape(ops.transpose(b, permutation=[*b_batch, *b_summed, *b_free]), shape=(*batch, depth, columns))
     type = TensorType((*leading, columns), dtypes.int32 if on_bytes else a.dtype)
-    product = node("MatMulInteger" if on_bytes else "MatMul", a, b, type=type)
+    product = _byte_product(a, b, type) if on_bytes else node("MatMul", a, b, type=type)
     return cast(ops.reshape(product, shape=op.result.shape), op.result.dtype)
+
+
+def _byte_product(a: Value, b: Value, type: TensorType) -> Value:
+    """Runtimes multiply signed bytes with instructions that saturate, so those go as unsigned, around 128."""
+    offsets = [128 * (x.dtype == dtypes.int8) for x in (a, b)]
+    operands = [cast(x, dtypes.uint8) + offset for x, offset in zip((a, b), offsets)]
+    return node("MatMulInteger", *operands, *[ops.constant(offset, dtypes.uint8) for offset in offsets], type=type)
 
 
 @exports(ops.convolution)
