@@ -8,6 +8,7 @@ from mpmath import mp
 mp.dps = 50
 SINGLE, DOUBLE = 3e-8, 4e-17
 ROOT = mp.findroot(mp.digamma, 1.46)
+HEAD = mp.nint(ROOT * 2**23) / 2**23
 
 
 def inverse_erf(w):
@@ -26,7 +27,8 @@ def scaled_i1(x):
 
 # Name: what is fitted, the function, its interval, and the tolerance on relative error.
 FITS = {
-    "ERF": ("erf(x) / x, of x^2", lambda s: mp.erf(mp.sqrt(s)) / mp.sqrt(s), 0, 1, DOUBLE),
+    "ERF_32": ("erf(x) / x, of x^2", lambda s: mp.erf(mp.sqrt(s)) / mp.sqrt(s), 0, 1, SINGLE),
+    "ERF_64": ("the same", lambda s: mp.erf(mp.sqrt(s)) / mp.sqrt(s), 0, 1, DOUBLE),
     "ERFC_32": ("(1 + 2x) exp(x^2) erfc(x), of (x - 4) / (x + 4)", scaled_erfc, -1, 0.5, SINGLE),
     "ERFC_64": ("the same", scaled_erfc, -1, 0.75, DOUBLE),
     "ERF_INV_CENTRE_32": ("erf_inv(x) / x, of w = -log(1 - x^2)", inverse_erf, 0, 5, SINGLE),
@@ -34,8 +36,10 @@ FITS = {
     "ERF_INV_CENTRE_64": ("the same, of w", inverse_erf, 0, 6.25, DOUBLE),
     "ERF_INV_MIDDLE_64": ("the same, of sqrt(w)", lambda r: inverse_erf(r * r), 2.5, 4, DOUBLE),
     "ERF_INV_TAIL_64": ("the same, of sqrt(w)", lambda r: inverse_erf(r * r), 4, 6.125, DOUBLE),
-    "LGAMMA": ("lgamma(2 + z) / z, of z", lambda z: mp.loggamma(2 + z) / z, -0.5, 0.5, DOUBLE),
-    "DIGAMMA": ("digamma(x) / (x - its root), of x", lambda x: mp.digamma(x) / (x - ROOT), 1, 2, DOUBLE),
+    "LGAMMA_32": ("lgamma(2 + z) / z, of z", lambda z: mp.loggamma(2 + z) / z, -0.5, 0.5, SINGLE),
+    "LGAMMA_64": ("the same", lambda z: mp.loggamma(2 + z) / z, -0.5, 0.5, DOUBLE),
+    "DIGAMMA_32": ("digamma(x) / (x - its root), of x", lambda x: mp.digamma(x) / (x - ROOT), 1, 2, SINGLE),
+    "DIGAMMA_64": ("the same", lambda x: mp.digamma(x) / (x - ROOT), 1, 2, DOUBLE),
     "I1E_NEAR": ("i1e(x) (1 + x) / x, of x", lambda x: scaled_i1(x) * (1 + x) / x, 0, 4, DOUBLE),
     "I1E_MIDDLE": ("i1e(x), of x", scaled_i1, 4, 8, DOUBLE),
     "I1E_FAR": ("i1e(x) sqrt(x), of 8 / x", lambda t: scaled_i1(8 / t) * mp.sqrt(8 / t), 0, 1, DOUBLE),
@@ -61,7 +65,7 @@ if __name__ == "__main__":
         '"""Fitted by tools/fit_polynomials.py. Each is a centre, then coefficients about it, highest power first.\n',
         f'The relative error of a fit is below {SINGLE} if its name ends in 32, and otherwise below {DOUBLE}.\n"""\n',
         "# fmt: off",
-        f"DIGAMMA_ROOT = {float(ROOT)!r}, {float(ROOT - float(ROOT))!r}  # as the sum of two floats",
+        f"DIGAMMA_ROOT = {float(HEAD)!r}, {float(ROOT - HEAD)!r}  # as a float32 and the rest",
     ]
     for name, (meaning, function, low, high, tolerance) in FITS.items():
         centre, coefficients = fit(function, low, high, tolerance)

@@ -372,7 +372,7 @@ def unpooling(g):
 def sorting(g):
     x = g.regular(g.pick(REAL, exact=True, rank=1))
     if g.chance(0.2):
-        return g.note(g.choice(ops.top_k(x, k=_part_of(g, x.shape[-1]))))
+        return g.note(g.choice(ops.top_k(x, k=g.choice([_part_of(g, x.shape[-1]), sizes.minimum(x.shape[-1], 2)]))))
     operands = [x] + [g.regular(g.input(x.shape, g.dtype(REAL))) for _ in range(g.choice([0, 0, 1, 2]))]
     return g.note(ops.sort_by_keys(operands, g.randrange(x.rank), g.randint(1, len(operands)), g.chance(0.3))[-1])
 

@@ -60,6 +60,16 @@ def test_top_k_puts_the_first_of_equals_first():
     np.testing.assert_array_equal([values, places], [[np.nan, 7, 7], [2, 1, 3]])
 
 
+@pytest.mark.parametrize(("k", "length", "symbolic"), [(1, 64, ()), (5, 1000, ()), (1, 1, [1]), (1, 333, [333])])
+@pytest.mark.parametrize("dtype", [np.float16, np.float64, np.uint8])
+def test_top_k_of_long_rows_equals_a_stable_sort(k, length, symbolic, dtype):
+    x = np.round(sample((3, length))).clip(-2, 2).astype(int).astype(dtype) * np.array([[0], [1], [1]], dtype)
+    x += dtype(0)
+    values, places = evaluated(functools.partial(ops.top_k, k=k), x, symbolic=symbolic)
+    np.testing.assert_array_equal(places, np.argsort(-x.astype(float), stable=True)[:, :k])
+    np.testing.assert_array_equal(values, np.take_along_axis(x, places, 1))
+
+
 def test_ragged_dot_cuts_rows_or_sums_into_groups():
     lhs, rhs, groups = sample((6, 6)), sample((2, 6, 3)), np.array([1, 4])
 

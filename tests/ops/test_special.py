@@ -26,11 +26,13 @@ def i1e(x):
         return mpmath.besseli(1, x) * mpmath.exp(-abs(x)) if abs(x) < 20 else special.i1e(x)
 
 
+@np.vectorize(otypes=[float])
 def lgamma(x):
-    return np.where(np.isinf(x), INF, special.gammaln(x))
+    with mpmath.workdps(30):
+        return INF if np.isinf(x) or (x <= 0 and x == np.floor(x)) else mpmath.loggamma(x).real
 
 
-# The op, its oracle, and the magnitude below which float64's error (and the oracle's) is absolute.
+# The op, its oracle, and the magnitude below which the error at negative arguments is absolute.
 FUNCTIONS = [
     (ops.erf, special.erf, 0),
     (ops.erfc, np.vectorize(math.erfc), 0),
@@ -57,7 +59,9 @@ def test_real_functions_are_within_four_eps(kind, oracle, floor, dtype, run):
     x = REALS.astype(dtype)
     with np.errstate(all="ignore"):
         expected = oracle(x.astype(np.float64))
-    assert_within(run(kind, x), expected, 4, floor * (dtype == dtypes.float64))
+    actual = run(kind, x)
+    assert_within(actual[x > 0], expected[x > 0], 4)
+    assert_within(actual, expected, 4, floor)
 
 
 def test_erfc_keeps_relative_accuracy_in_its_tail():

@@ -133,14 +133,16 @@ def _sign(x: Value, y: Value) -> Pair:
     return _choose(_zero(x, y), (x, y), _divide(x, y, length, full_like(x, 0)))
 
 
-@_formula(op.exponential)
 def _exp(x: Value, y: Value) -> Pair:
     # The factor comes in two halves when it alone would overflow.
-    halved = x > 700
+    halved = x > (700 if x.dtype == float64 else 80)
     first = op.exponential(select(halved, 0.5 * x, x))
     second = select(halved, first, 1)
     result = first * op.cosine(y) * second, select(equal(y, 0), y, first * op.sine(y) * second)
     return _choose(equal(abs(x), INF) & ~is_finite(y), (first, select(x > 0, NAN, first)), result)
+
+
+_on_complex(op.exponential)(lambda z: complex_(*_exp(real(z), imag(z))))  # nothing cancels, so the parts stay narrow
 
 
 @_formula(op.exponential_minus_one)

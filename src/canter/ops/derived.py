@@ -8,16 +8,25 @@ from collections.abc import Sequence
 from canter import dtypes
 from canter.dtypes import DType
 from canter.errors import DTypeError, InvalidValueError, ShapeError
+from canter.ops.bits import bitcast
 from canter.ops.collectives import Groups, all_reduce
 from canter.ops.constants import constant
 from canter.ops.constraints import of_kind, require, same_dtype, same_shape, size_at_most, takes, valid_axes
 from canter.ops.contraction import dot_general, free_axes
 from canter.ops.definition import decomposes, define, derive, evaluates
-from canter.ops.elementwise import add, cast, equal, rsqrt, select, sqrt, working_dtype
-from canter.ops.idioms import counted_loop, cumulative, dynamic_slice_axis, dynamic_update_axis, expand, sort_by_keys
+from canter.ops.elementwise import add, cast, equal, maximum, rsqrt, select, sqrt, working_dtype
+from canter.ops.idioms import (
+    counted_loop,
+    cumulative,
+    dynamic_slice_axis,
+    dynamic_update_axis,
+    expand,
+    sort_by_keys,
+    take_along_axis,
+)
 from canter.ops.indexing import gather
 from canter.ops.reductions import combiner, reduce_with
-from canter.ops.shapes import broadcast_in_dim, broadcast_to, full, iota, move_axis, reshape, slice_axis, transpose
+from canter.ops.shapes import broadcast_in_dim, broadcast_to, full, iota, move_axis, pad, reshape, slice_axis, transpose
 from canter.ops.structure import after_all
 from canter.program import Block, Shape, Size, TensorType, Trait, Value, inline, sizes
 
@@ -115,6 +124,29 @@ def batch_norm_grad(
     return [cast(each, x.dtype) for each in (own * spread(_wide(scale) * inverse), for_scale, for_offset)]
 
 
+def _top_places_by_groups(x: Value, k: int) -> Value:
+    """The largest `k` lie in the `k` groups of neighbours whose maxima are largest, so only those are sorted."""
+    (*batch, length), last = x.shape, x.rank - 1
+    x = _wide(x)
+    if dtypes.is_a(x.dtype, dtypes.FLOAT):  # integers in the floats' total order
+        bits = bitcast(x, dtypes.int64 if x.dtype == dtypes.float64 else dtypes.int32)
+        x = select(bits < 0, bits ^ dtypes.limits(bits.dtype)[1], bits)
+    size = 1 << (sizes.typical(length) // k).bit_length() // 2
+    count, none = sizes.maximum(sizes.ceildiv(length, size), k), [0] * x.rank
+    lowest, spare = constant(dtypes.limits(x.dtype)[0], x.dtype), [*none[1:], count * size - length]
+    x = pad(x, lowest, edge_padding_low=none, edge_padding_high=spare, interior_padding=none)
+
+    def first_k(keys: Value, places: Value) -> Value:
+        return slice_axis(sort_by_keys([keys, places], last, descending=True)[1], last, 0, k)
+
+    maxima = reduce_with(maximum, reshape(x, shape=(*batch, count, size)), [last + 1])
+    chosen = first_k(maxima, iota(shape=maxima.shape, dtype=dtypes.int32, iota_dimension=last))
+    starts = expand(*sort_by_keys([chosen * size], last), last + 1, size)  # in order, so that ties go to the first
+    places = starts + iota(shape=starts.shape, dtype=dtypes.int32, iota_dimension=last + 1)
+    places = reshape(places, shape=(*batch, k * size))
+    return first_k(take_along_axis(x, places, last), places)
+
+
 @derive("chlo.top_k", Trait.VARIADIC)
 def top_k(x: Value, *, k: Size) -> list[Value]:
     """The `k` largest elements along the last dimension, largest first, and their int32 places."""
@@ -123,6 +155,9 @@ def top_k(x: Value, *, k: Size) -> list[Value]:
     for low, high in ((0, k), (k, x.shape[-1])):
         size_at_most(low, high, "cannot take ", k, " of ", x.shape[-1], " elements")
     last = x.rank - 1
+    if isinstance(k, int) and 0 < 64 * k <= sizes.typical(x.shape[-1]) and x.dtype != dtypes.bool_:
+        places = _top_places_by_groups(x, k)
+        return [take_along_axis(x, places, last), places]
     ordered = sort_by_keys([x, iota(shape=x.shape, dtype=dtypes.int32, iota_dimension=last)], last, descending=True)
     return [slice_axis(each, last, 0, k) for each in ordered]
 

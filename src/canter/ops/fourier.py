@@ -113,13 +113,17 @@ def _places(*shape: Size, axis: int = 0) -> Value:
     return iota(shape=shape, dtype=dtypes.int64, iota_dimension=axis)
 
 
-def _by_stages(x: Value, radices: list[int]) -> Value:
-    """Cooley-Tukey on rows. Each stage puts its digit of the frequency in front, so the result is in columns."""
+def _by_stages(x: Value, radices: list[int], wanted: int) -> Value:
+    """Cooley-Tukey on rows. Each stage puts its digit of the frequency in front, so the result is in columns.
+
+    Only the first `wanted` frequencies are returned.
+    """
     (batch, length), part = x.shape, dtypes.real_part(x.dtype)
     planes = (x,) if x.dtype == part else (real(x), imag(x))
     y, rest, done = concatenate(*[expand(plane, 0) for plane in planes], dimension=0), int(length), batch
     for radix in radices:
-        rest, roots = rest // radix, _root_table(radix, radix, radix)
+        digits = radix if rest > radix else math.ceil(wanted * radix / int(length))
+        rest, roots = rest // radix, _root_table(digits, radix, radix)
         matrix = np.array([[roots.real, -roots.imag], [roots.imag, roots.real]])[:, : y.shape[0]].transpose(0, 2, 1, 3)
         y = reshape(y, shape=(y.shape[0], done, radix, rest))
         y = dot_general(constant(matrix, part), y, lhs_contracting_dimensions=(2, 3), rhs_contracting_dimensions=(0, 2))
@@ -135,7 +139,10 @@ def _by_stages(x: Value, radices: list[int]) -> Value:
             cos = broadcast_in_dim(cos, shape=y.shape, broadcast_dimensions=(1, 3))
             sin = broadcast_in_dim(sin, shape=y.shape, broadcast_dimensions=(0, 1, 3))
             y = y * cos + reverse(y, dimensions=[0]) * sin
-    return complex_(*[reshape(slice_axis(y, 0, i, i + 1), shape=(length, batch)) for i in range(2)])
+    y = reshape(y, shape=(2, length // radix * digits, batch))
+    return slice_axis(
+        complex_(*[reshape(slice_axis(y, 0, i, i + 1), shape=y.shape[1:]) for i in range(2)]), 0, 0, wanted
+    )
 
 
 def _padded(x: Value, length: Size) -> Value:
@@ -196,15 +203,15 @@ def _scaled(x: Value, count: Size) -> Value:
     return complex_(real(x) * factor, imag(x) * factor)
 
 
-def _forward(x: Value, axis: int) -> Value:
+def _forward(x: Value, axis: int, halved: bool = False) -> Value:
     x, length, dtype = move_axis(x, axis, x.rank - 1), x.shape[axis], np.result_type(x.dtype, np.complex64)
-    others = x.shape[:-1]
+    others, wanted = x.shape[:-1], _half(length) if halved else length
     rows = reshape(x, shape=(sizes.product(others), length))
     if isinstance(length, int) and (radices := _radices(length)) is not None:
-        return move_axis(
-            reshape(_by_stages(rows, radices) if radices else cast(rows, dtype), shape=(length, *others)), 0, axis
-        )
-    return move_axis(reshape(_by_convolution(cast(rows, dtype)), shape=x.shape), x.rank - 1, axis)
+        columns = _by_stages(rows, radices, int(wanted)) if radices else cast(rows, dtype)
+        return move_axis(reshape(columns, shape=(wanted, *others)), 0, axis)
+    rows = slice_axis(_by_convolution(cast(rows, dtype)), 1, 0, wanted)
+    return move_axis(reshape(rows, shape=(*others, wanted)), x.rank - 1, axis)
 
 
 @decomposes(fft)
@@ -216,7 +223,7 @@ def _decompose(x: Value, *, fft_type: str, fft_length: Shape) -> Value:
     inverse = fft_type.startswith("I")
     x = conj(x) if inverse else x
     if fft_type == "RFFT":
-        x = slice_axis(_forward(x, last), last, 0, _half(length))
+        x = _forward(x, last, halved=True)
     for axis in range(x.rank - len(fft_length), last if "R" in fft_type else x.rank):
         x = _forward(x, axis)
     if fft_type == "IRFFT":

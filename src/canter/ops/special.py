@@ -1,6 +1,6 @@
 """CHLO's functions of real numbers, as formulas in simpler ops.
 
-The evaluator uses NumPy where it has the function, and otherwise runs the formula in float64.
+The evaluator uses NumPy where it has the function, and otherwise runs the formula.
 """
 
 from __future__ import annotations
@@ -22,6 +22,7 @@ from canter.ops.elementwise import (
     cast,
     ceil,
     complex_,
+    cosine,
     elementwise,
     equal,
     exponential,
@@ -37,7 +38,6 @@ from canter.ops.elementwise import (
     select,
     sine,
     sqrt,
-    tan,
     working_dtype,
 )
 from canter.ops.evaluator import on_arrays
@@ -62,12 +62,12 @@ def _function(
 
         reference = evaluate or on_arrays(formula)
 
-        def in_double(*operands: np.ndarray) -> np.ndarray:
-            return reference(*[x.astype(np.result_type(x.dtype, float64), copy=False) for x in operands])
+        def on_array(x: np.ndarray) -> np.ndarray:
+            return reference(x.astype(float64, copy=False) if needs_double else x)
 
         # A formula of two operands sums along a new dimension, so the evaluator runs its decomposition instead.
         kind = elementwise(
-            f"chlo.{name}", INEXACT if evaluate else FLOAT, in_double if arity == 1 else None, arity=arity
+            f"chlo.{name}", INEXACT if evaluate else FLOAT, on_array if arity == 1 else None, arity=arity
         )
         kind.decompose, kind.infer.__doc__ = decompose, formula.__doc__
         return kind
@@ -84,21 +84,29 @@ def _fitted(x: Value, fit: tuple[float, Sequence[float]]) -> Value:
     return horner(x - fit[0], fit[1])
 
 
+def _for(x: Value, single: Any, double: Any) -> Any:
+    return double if x.dtype == float64 else single
+
+
 def _whole(x: Value) -> Value:
     return equal(x, floor(x))
 
 
 def _erfc_of_positive(x: Value) -> Value:
-    x = minimum(x, 28 if x.dtype == float64 else 11)
-    scaled = _fitted((x - 4) / (x + 4), polynomials.ERFC_64 if x.dtype == float64 else polynomials.ERFC_32)
+    x = minimum(x, _for(x, 11, 28))
+    scaled = _fitted((x - 4) / (x + 4), _for(x, polynomials.ERFC_32, polynomials.ERFC_64))
     head = round_nearest_even(x * 256) * (1 / 256)  # its square is exact, and the exponential magnifies any error
     return scaled / (1 + 2 * x) * exponential((head - x) * (head + x)) * exponential(-head * head)
 
 
-@_function("erf", needs_double=True)
+@_function("erf")
 def erf(x: Value) -> Value:
     """The error function."""
-    return select(abs(x) < 1, x * _fitted(x * x, polynomials.ERF), copy_sign(1 - _erfc_of_positive(abs(x)), x))
+    return select(
+        abs(x) < 1,
+        x * _fitted(x * x, _for(x, polynomials.ERF_32, polynomials.ERF_64)),
+        copy_sign(1 - _erfc_of_positive(abs(x)), x),
+    )
 
 
 @_function("erfc")
@@ -121,7 +129,7 @@ def erf_inv(x: Value) -> Value:
     return x * select(equal(w, INF), INF, ratio)
 
 
-@_function("lgamma", needs_double=True)
+@_function("lgamma")
 def lgamma(x: Value) -> Value:
     """The logarithm of the gamma function's magnitude."""
     reflected = x < -0.5
@@ -133,27 +141,32 @@ def lgamma(x: Value) -> Value:
     for k in range(2, 7):
         factors = select(whole > k, factors * (z + k), factors)
     logarithm = log(select(large, a, factors))
-    near = z * _fitted(z, polynomials.LGAMMA) + select(whole < 2, -logarithm, logarithm)
-    series = [b / (2 * k * (2 * k - 1)) for k, b in enumerate(_BERNOULLI, 1)][::-1]
+    near = z * _fitted(z, _for(x, polynomials.LGAMMA_32, polynomials.LGAMMA_64)) + select(
+        whole < 2, -logarithm, logarithm
+    )
+    series = [b / (2 * k * (2 * k - 1)) for k, b in enumerate(_BERNOULLI[: _for(x, 2, None)], 1)][::-1]
     stirling = (a - 0.5) * (logarithm - 1) + (horner(1 / (a * a), series) / a + (math.log(2 * math.pi) - 1) / 2)
     positive = select(large, stirling, near)
     result = select(reflected, -log(abs(a * sine(math.pi * z)) * (1 / math.pi)) - positive, positive)
     return select(equal(a, INF), INF, result)
 
 
-@_function("digamma", needs_double=True)
+@_function("digamma")
 def digamma(x: Value) -> Value:
     """The derivative of `lgamma`. It is NaN at the poles."""
     a = select(x < 0, 1 - x, x)
     whole = floor(a)
     part, (root, root_rest) = a - whole, polynomials.DIGAMMA_ROOT
-    near = (part + (1 - root) - root_rest) * _fitted(part + 1, polynomials.DIGAMMA) - select(a < 1, 1 / a, 0)
+    near = (part + (1 - root) - root_rest) * _fitted(
+        part + 1, _for(x, polynomials.DIGAMMA_32, polynomials.DIGAMMA_64)
+    ) - select(a < 1, 1 / a, 0)
     for k in range(1, 7):
         near = select(whole > k, near + 1 / (part + k), near)
-    series = [b / (2 * k) for k, b in enumerate(_BERNOULLI, 1)][::-1]
+    series = [b / (2 * k) for k, b in enumerate(_BERNOULLI[: _for(x, 3, None)], 1)][::-1]
     inverse = 1 / (a * a)
     positive = select(a < 8, near, log(a) - 0.5 / a - horner(inverse, series) * inverse)
-    result = select(x < 0, positive - math.pi / tan(math.pi * (x - round_nearest_even(x))), positive)
+    angle = math.pi * (x - round_nearest_even(x))
+    result = select(x < 0, positive - math.pi * cosine(angle) / sine(angle), positive)
     return select((x <= 0) & _whole(x), NAN, result)
 
 

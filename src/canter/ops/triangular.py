@@ -14,6 +14,7 @@ from canter.ops.constraints import of_kind, require, same_dtype, same_shape, sam
 from canter.ops.contraction import dot_general
 from canter.ops.definition import decomposes, define, evaluates
 from canter.ops.elementwise import (
+    add,
     cast,
     complex_,
     equal,
@@ -27,7 +28,7 @@ from canter.ops.elementwise import (
     sqrt,
     working_dtype,
 )
-from canter.ops.idioms import counted_loop, dynamic_slice_axis, dynamic_update_axis
+from canter.ops.idioms import counted_loop, dynamic_slice_axis, dynamic_update_axis, expand
 from canter.ops.reductions import reduce_with
 from canter.ops.shapes import broadcast_in_dim, broadcast_to, full_like, iota, move_axis, pad, reverse
 from canter.ops.special import conj
@@ -113,6 +114,8 @@ def _transposed(x: Value) -> Value:
 
 def _product(a: Value, b: Value) -> Value:
     batch = range(a.rank - 2)
+    if a.shape[-2] == 1:  # one pass over `b`, where a matrix product would first copy it into panels
+        return expand(reduce_with(add, broadcast_to(_transposed(a), b.shape) * b, [a.rank - 2]), a.rank - 2)
     return dot_general(
         a,
         b,
