@@ -60,7 +60,7 @@ def test_real_functions_are_within_four_eps(kind, oracle, floor, dtype, run):
     with np.errstate(all="ignore"):
         expected = oracle(x.astype(np.float64))
     actual = run(kind, x)
-    assert_within(actual[x > 0], expected[x > 0], 4)
+    assert_within(actual[: len(POSITIVE)], expected[: len(POSITIVE)], 4)
     assert_within(actual, expected, 4, floor)
 
 
