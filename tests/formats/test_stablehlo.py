@@ -37,7 +37,8 @@ def test_a_name_picks_among_functions(tmp_path):
 
 def test_tuples_and_tokens_in_a_signature(tmp_path):
     (tmp_path / "f.mlir").write_text("""
-    func.func @swap(%t: tuple<tensor<i32>, tensor<f32>>, %k: !stablehlo.token) -> (tuple<tensor<f32>>, !stablehlo.token) {
+    func.func @swap(%t: tuple<tensor<i32>, tensor<f32>>, %k: !stablehlo.token)
+        -> (tuple<tensor<f32>>, !stablehlo.token) {
       %0 = stablehlo.get_tuple_element %t[1] : (tuple<tensor<i32>, tensor<f32>>) -> tensor<f32>
       %1 = stablehlo.tuple %0 : tuple<tensor<f32>>
       return %1, %k : tuple<tensor<f32>>, !stablehlo.token

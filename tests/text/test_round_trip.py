@@ -34,7 +34,8 @@ def reloaded(program):
     jaxlib_reads(printed)
     module = ir.parse(printed)
     assert ir.print(module) == printed
-    assert ir.print(ir.parse(generic := ir.print(module, generic=True))) == printed
+    generic = ir.print(module, generic=True)
+    assert ir.print(ir.parse(generic)) == printed
     jaxlib_reads(generic)
     return text.parse_program(printed)
 
@@ -71,14 +72,24 @@ def _scan(x):
     return ops.loops.scan_with(step, [first], [x], N, reverse=True)
 
 
+def _pad(x):
+    one = ops.constant(1, x.dtype)
+    return ops.pad(x, one, edge_padding_low=(N, -1), edge_padding_high=(0, M), interior_padding=(1, 0))
+
+
+def _composite(x):
+    body = build(lambda y: ops.reshape(y, shape=(N * M,)), [x.type])
+    return ops.composite(x, name="my.flat", composite_attributes=(("scale", 0.5),), decomposition=body)
+
+
 SYMBOLIC = {
     "reshape": lambda x: ops.reshape(x, shape=(M * N,)),
     "floor division": lambda x: ops.constant([(N - 9) // 2, (N - 9) % 4, N // M, sizes.minimum(N, M)]),
     "broadcast": lambda x: ops.broadcast_to(x, (sizes.maximum(N, M), N, M)),
     "slice": lambda x: ops.slice_axis(x, 0, 1, N, 2),
     "checked slice": lambda x: ops.slice_axis(x, 0, 0, M),
-    "dynamic slice": lambda x: ops.dynamic_slice_axis(x, 0, ops.cast(ops.reduce_with(ops.add, x, [0, 1]), np.dtype("int32")), 1),
-    "pad": lambda x: ops.pad(x, ops.constant(1, x.dtype), edge_padding_low=(N, -1), edge_padding_high=(0, M), interior_padding=(1, 0)),
+    "dynamic slice": lambda x: ops.dynamic_slice_axis(x, 0, ops.cast(ops.reduce_with(ops.add, x, [0, 1]), ct.int8), 1),
+    "pad": _pad,
     "window": _window,
     "top_k": lambda x: ops.top_k(x, k=M - 1),
     "fft": lambda x: ops.fft(x, fft_type="RFFT", fft_length=(M,)),
@@ -86,7 +97,7 @@ SYMBOLIC = {
     "scan": _scan,
     "stop_gradient": lambda x: ops.stop_gradient(x) * x,
     "checkpoint": lambda x: ops.checkpoint(body=build(lambda: ops.tanh(x))),
-    "composite": lambda x: ops.composite(x, name="my.flat", composite_attributes=(("scale", 0.5),), decomposition=build(lambda y: ops.reshape(y, shape=(N * M,)), [x.type])),
+    "composite": _composite,
     "one bit": lambda x: ops.cast(ops.cast(x, ct.int1) + ops.cast(x * 2, ct.int1), x.dtype),
 }  # fmt: skip
 
@@ -144,7 +155,7 @@ def test_literals_keep_every_bit(dtype, count):
     if dtype.hasobject:
         array = np.array([f'0x"é\n{at}' for at in range(count)], object)
     else:
-        bits = 1 if dtype == bool else min(ct.dtypes.info(dtype).bits, 8)
+        bits = 1 if dtype.kind == "b" else min(ct.dtypes.info(dtype).bits, 8)
         array = np.random.default_rng(count).integers(0, 2**bits, count * dtype.itemsize, np.uint8).view(dtype)
     program = build(lambda: ops.constant(array))
     if dtype.hasobject:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from canter import dtypes, ops
 from canter.errors import DTypeError, FormatError, ShapeError, UnsupportedError
 from canter.ops.constraints import require, same_size
 from canter.program import Block, Builder, Shape, TensorType, TupleType, Value, sizes, symbols_in
-from canter.text.attributes import spell
+from canter.text.attributes import MAX_ELEMENTS, spell
 from canter.text.exporter import STAND_INS, written
 from canter.text.syntax import Dynamic, Node
 
@@ -61,6 +62,8 @@ def conformed(x: Value, declared: Any, what: str) -> Value:
     check_fits(x.type, declared, what)
     if not isinstance(declared, TensorType):
         return x
+    count = math.prod(size for size in x.shape if type(size) is int and size)
+    require(count <= MAX_ELEMENTS, f"{what} has more than the limit of {MAX_ELEMENTS:,} elements", ShapeError)
     return reshaped(x, tuple(n if type(n) is int else size for size, n in zip(x.shape, declared.shape)), what)
 
 

@@ -16,6 +16,7 @@ from canter.program import (
     Block,
     Builder,
     Location,
+    Op,
     OpKind,
     Size,
     TensorType,
@@ -47,7 +48,7 @@ _FOR_CANTER = (*_CHECKS, "canter.checkpoint", "canter.stop_gradient", "canter.sc
 RULES: dict[str, Callable[[FunctionImporter, Node], Sequence[Value]]] = {}
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class Skipped:
     """The result of an op that is there for other consumers: the sizes that it holds, or what it was made from."""
 
@@ -165,21 +166,37 @@ class FunctionImporter:
     def _body(self, region: Region, arguments: Sequence[Value], has_terminator: bool) -> list[Value]:
         builder, values, locate = current_builder(), self.values, self.module.locations.of
         values.update(zip(region.parameters, arguments))
+        built: dict[Any, Op] = {}
         for node in region.nodes[: -1 if has_terminator else None]:
             builder.location = location = locate(node)
             try:
                 if node.extras and self._annotated(node, location):
                     continue
-                results = RULES.get(node.name, FunctionImporter.standard)(self, node)
-                if len(results) != len(node.results):
-                    raise DTypeError(f"{node.name} has {len(results)} results, but {len(node.results)} are declared")
-                for x, slot, type in zip(results, node.results, declared_types(node)):
-                    values[slot] = x if x.type == type else conformed(x, type, f"the result of {node.name}")
+                self._build(node, builder, built)
             except CanterError as error:
                 if isinstance(error.location, Location | None):
                     error.location = self.module.linker.reader.source.excerpt(node.position)
                 raise
         return [*map(self.value, region.nodes[-1].operands)] if has_terminator else []
+
+    def _build(self, node: Node, builder: Builder, built: dict[Any, Op]) -> None:
+        """A line that repeats an earlier one of its block, on the same types, needs no new inference."""
+        given: list[Any] = [*map(self.values.get, node.operands)]
+        key = (id(node.fields), *[x.type if type(x) is Value else x for x in given])
+        if (model := built.get(key)) is not None:
+            op = Op(
+                model.kind, (*given[: len(model.operands)],), model.attributes, [model.result.type], builder.location
+            )
+            builder.ops.append(op)
+            self.values[node.results[0]] = op.result
+            return
+        count, results = len(builder.ops), RULES.get(node.name, FunctionImporter.standard)(self, node)
+        if len(results) != len(node.results):
+            raise DTypeError(f"{node.name} has {len(results)} results, but {len(node.results)} are declared")
+        for x, slot, wanted in zip(results, node.results, declared_types(node)):
+            self.values[slot] = x if x.type == wanted else conformed(x, wanted, f"the result of {node.name}")
+        if len(builder.ops) == count + 1 and len(results) == 1 and _can_repeat(builder.ops[-1], results[0], given):
+            built[key] = builder.ops[-1]
 
     def value(self, slot: Slot) -> Value:
         found = self.values.get(slot, _UNREAD)
@@ -367,6 +384,14 @@ class FunctionImporter:
             terminators=ends,
             result_types=self.result_types(node),
         )
+
+
+def _can_repeat(op: Op, result: Value, given: Sequence[Any]) -> bool:
+    """Whether the types and sizes alone settled the op. Integers may hold sizes, so they always go by the folder."""
+    count = len(op.operands)
+    is_plain = op.results == (result,) and count and not op.regions and "result_types" not in op.attributes
+    is_direct = [*op.operands] == given[:count] and all(type(x) is Skipped for x in given[count:])
+    return bool(is_plain and is_direct and dtypes.is_a(getattr(result.type, "dtype", dtypes.int8), dtypes.INEXACT))
 
 
 def named_regions(own: Schema, blocks: Sequence[Block]) -> dict[str, Any]:
