@@ -6,7 +6,7 @@ import functools
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -44,7 +44,8 @@ def form(shape: Any, dtype: dtypes.DType, sharding: Sharding, weak: bool = False
     return _forms.setdefault((shape, dtype, sharding, weak), Form(shape, dtype, sharding, weak))
 
 
-class Shard(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Shard:
     """One device's part of an array: `data` equals `array[index]`."""
 
     device: Device

@@ -128,7 +128,7 @@ def shared_runner(program: Program) -> Runner:
     """A runner for a program that is built anew on each call, such as an eager loop. Recent ones are kept."""
     key = fingerprint(program)
     with _shared_lock:
-        runner = _shared[key] = _shared.pop(key, None) or Runner(Code(program))
+        runner = _shared[key] = _shared.pop(key) if key in _shared else Runner(Code(program))
         if len(_shared) > SHARED_RUNNERS:
             del _shared[next(iter(_shared))]
     return runner

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import pprint
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -85,8 +84,6 @@ def _speculated(trace: Callable[[Sequence[Shape]], Version], shapes: Sequence[Sh
     try:
         with speculation.speculating():
             version = trace(shapes)
-            # This raises if the results' static data holds a symbolic size. A repr by canter itself would not.
-            pprint.saferepr(version.results)
     except Exception:  # whatever went wrong, the trace with plain sizes decides what the caller sees
         return None
     version.checks = speculation.assumptions(version.runner.code.program)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 COLUMNS = ("ms", "share", "calls", "GFLOP/s", "of peak", "GB/s", "of peak")
 MOST_DRAWN = 4000  # spans on the page's timeline; the Perfetto trace has them all
-LABELLED_WIDTH = 40  # of the timeline's 1000 units
+LABELLED_WIDTH = 80  # of the timeline's 1000 units
 
 
 def _figures(kernel: KernelTime, total: float, peaks: Peaks) -> list[str]:

@@ -60,6 +60,6 @@ def make_array_from_process_local_data(sharding: NamedSharding, local_data: Any)
         starts = [
             size and held.index((each.start or 0) // size) * size for each, size, held in zip(index, part_shape, places)
         ]
-        return data[(*[slice(start, start + size) for start, size in zip(starts, part_shape)], ...)]
+        return data[tuple(slice(start, start + size) for start, size in zip(starts, part_shape))]
 
     return make_array_from_callback([size * count for size, count in zip(part_shape, counts)], sharding, part)

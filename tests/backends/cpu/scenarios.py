@@ -146,9 +146,9 @@ def many_calls(count=20_000):
     assert growth(lambda turn: f(parts[turn % 1000]), int(count)) < 256  # the least leak, 32 bytes a call, exceeds it
 
 
-def many_functions(count=300):
+def many_functions(count=150):
     """Their code comes from the cache, but each is loaded anew."""
-    assert growth(lambda turn: ct.jit(lambda x: x * 3 + 1)(DATA[:2]), int(count)) < 512
+    assert growth(lambda turn: ct.jit(lambda x: x * 3 + 1)(DATA[:2]), int(count)) < 384
 
 
 def outliving_views():

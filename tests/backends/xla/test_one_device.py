@@ -262,6 +262,24 @@ def test_a_missing_extra_says_what_to_install():
     )
 
 
+@pytest.mark.models
+def test_minilm_matches_onnx_runtime(device):
+    import onnxruntime
+    from huggingface_hub import hf_hub_download
+
+    path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    model, session = ct.load(path), onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    ids = np.random.default_rng(0).integers(1000, 30000, size=(2, 16))
+    feed = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+    with ct.default_device(device):
+        hidden = model(**feed)["last_hidden_state"]
+        with pytest.raises(IndexError, match="word_embeddings"):
+            model(**feed | {"input_ids": ids + 30000})
+    assert hidden.device == device
+    # A GPU's float32 products keep 10 bits of each operand.
+    assert_allclose(hidden, session.run(None, feed)[0], atol=2e-2 if KIND == "gpu" else 1e-4)
+
+
 def test_the_command_lists_devices(device):
     from typer.testing import CliRunner
 

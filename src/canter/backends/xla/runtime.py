@@ -75,7 +75,7 @@ def upload(array: np.ndarray, sharding: Sharding) -> Buffer:
     if not isinstance(sharding, NamedSharding) and sharding.device.process_index == process_index():
         return assemble(array.shape, sharding, [array])
     regions = local_regions(sharding, array.shape)
-    return assemble(array.shape, sharding, [array[(*index, ...)] for index in regions.values()])
+    return assemble(array.shape, sharding, [np.asarray(array[index]) for index in regions.values()])
 
 
 def local_regions(sharding: Sharding, shape: tuple[int, ...]) -> dict[Device, tuple[slice, ...]]:

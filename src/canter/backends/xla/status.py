@@ -59,7 +59,7 @@ class Effects:
 
 
 def _slots(value: Value) -> int:
-    return min(math.prod(value.shape), MOST_SHOWN)  # type: ignore[type-var,return-value]
+    return min(math.prod(value.shape), MOST_SHOWN)  # type: ignore[return-value]
 
 
 def _encoded(value: Value) -> Value:
@@ -71,7 +71,7 @@ def _encoded(value: Value) -> Value:
 
 def _decoded(slots: np.ndarray, value: Value) -> np.ndarray:
     flat = (slots.view(np.float64) if dtypes.is_a(value.dtype, dtypes.INEXACT) else slots).astype(value.dtype)
-    return flat.reshape(value.shape) if flat.size == value.type.size else flat  # type: ignore[arg-type]
+    return flat.reshape(value.shape) if flat.size == value.type.size else flat
 
 
 def _is_clear(status: Value) -> Value:
