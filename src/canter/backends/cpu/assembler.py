@@ -106,7 +106,7 @@ class Assembler:
         return self.size(buffer.size * buffer.dtype.itemsize)
 
     def _reserve(self, buffer: Buffer) -> None:
-        if buffer not in self._done:
+        if buffer not in self._done and buffer not in self.slots.in_place:
             self._done[buffer] = self._step("reserve", self.buffer(buffer), self._bytes(buffer))
 
     @contextlib.contextmanager

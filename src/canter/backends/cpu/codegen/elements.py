@@ -193,14 +193,30 @@ class Point:
         value = joined(map(one, pointers))
         return value.ne(0) if node.dtype.kind == "b" else value
 
+    def prefetch(self, node: Load) -> None:
+        self.code.prefetch(
+            self.stage.pointer(node.buffer).offset(self.address(node.index).base * node.dtype.itemsize), level=2
+        )
+
     def transposed(self, node: Load, count: Reg) -> Reg:
         """A tile whose n-th vector is the load's value n elements further on, for n up to `count`."""
         scalar, (base, stride, _) = _stored_as(node), self.address(node.index)
         wanted = self.code.constant(1, I1, self.lanes) if self.mask is None else self.mask
         wanted = wanted & self._within(node.guards) if node.guards else wanted
-        tile, source = self.code.stack(self.lanes**2 * scalar.bytes), self.stage.pointer(node.buffer).offset(base, scalar)
+        tile, source = (
+            self.code.stack(self.lanes**2 * scalar.bytes),
+            self.stage.pointer(node.buffer).offset(base, scalar),
+        )
         bits = wanted.view(Scalar.integer(self.lanes, False)).to(I64)
-        self.code.call(transposer(self.code.module, scalar, self.lanes), None, tile, source, self.stage.size(stride * scalar.bytes), bits, count)
+        self.code.call(
+            transposer(self.code.module, scalar, self.lanes),
+            None,
+            tile,
+            source,
+            self.stage.size(stride * scalar.bytes),
+            bits,
+            count,
+        )
         return tile
 
     def store(self, node: Load, element: Element) -> None:

@@ -36,7 +36,9 @@ def micro_kernel(module: Module, scalar: Scalar, tile: Tile, width: int, group: 
     # Counting by the panel's offset saves a register, which the tallest tiles need for a row.
     with code.loop(0, depth * right_step, right_step, [code.constant(0), ahead.to(PTR), *start]) as k:
         along, wanted, *sums = k.carry
-        columns = [code.load(right.offset(k.index).offset(j * lanes, scalar), scalar, lanes) for j in range(tile.vectors)]
+        columns = [
+            code.load(right.offset(k.index).offset(j * lanes, scalar), scalar, lanes) for j in range(tile.vectors)
+        ]
         for line in range(1 + (width * scalar.bytes > 2 * LINE)):
             code.prefetch(wanted.offset(line * LINE))
         totals, factors = iter(sums), (code.load(row.offset(along), scalar) for row in rows)

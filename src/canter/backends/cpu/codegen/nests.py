@@ -9,8 +9,8 @@ from canter import dtypes, ops
 from canter.backends.cpu.codegen import numbers
 from canter.backends.cpu.codegen.elements import Point, StageFunction
 from canter.backends.cpu.codegen.numbers import Element, joined, parts
-from canter.backends.cpu.codegen.schedule import Schedule, Span, arithmetic_cycles, total
-from canter.backends.cpu.llvm import I32, I64, U64, Reg
+from canter.backends.cpu.codegen.schedule import Schedule, Span, total
+from canter.backends.cpu.llvm import I1, I32, I64, U64, Reg, Scalar
 from canter.backends.cpu.planning.index import Var
 from canter.backends.cpu.planning.stages import Nest
 from canter.program import Size, sizes
@@ -64,7 +64,10 @@ def vector_loop(
     code = point.code
 
     def mask(index: Reg) -> Reg:
-        return code.vector(range(lanes), I32) < (end - index).min(lanes).to(I32)
+        count = (end - index).min(lanes)
+        if code.target.has_cheap_masks and 8 <= lanes <= 32:
+            return ((code.constant(1) << count) - 1).to(Scalar.integer(lanes)).view(I1)
+        return code.vector(range(lanes), I32) < count.to(I32)
 
     if lanes == 1 or is_whole or code.target.has_cheap_masks:
         with code.loop(start, end, lanes, state) as loop:
@@ -84,6 +87,8 @@ def divides(count: int, *amounts: Size) -> bool:
 
 def store_all(point: Point, nest: Nest) -> State:
     values = point.compute([store.value for store in nest.stores], nest.writes)
+    for load in nest.prefetches:
+        point.prefetch(load)
     for store, value in zip(nest.stores, values):
         point.store(store.target, value)
     return []
@@ -114,7 +119,7 @@ class NestWriter:
                     self._square_end = (loop.index + self.schedule.lanes).min(end)
                 return self._inner(point.moved(span.var, loop.index), inner)
         lanes = self.schedule.lanes
-        if self.nest.reduction and arithmetic_cycles(self.nest) <= LIGHT:
+        if self.nest.reduction and self.nest.cycles <= LIGHT:
             lanes *= next(factor for factor in (4, 2, 1) if factor == 1 or divides(lanes * factor, *multiples))
         vector_loop(
             point, span.var, start, end, lanes, divides(lanes, *multiples), lambda p, _: self._inner(p, inner) or [], []
@@ -137,7 +142,9 @@ class NestWriter:
         tiles = [point.transposed(load, self._square_end - first) for load in loads]
         with self.code.loop(first, self._square_end) as loop:
             offset, scalars = (loop.index - first) * point.lanes, [numbers.held_as(load.dtype) for load in loads]
-            lines = [self.code.load(tile.offset(offset, scalar), scalar, point.lanes) for tile, scalar in zip(tiles, scalars)]
+            lines = [
+                self.code.load(tile.offset(offset, scalar), scalar, point.lanes) for tile, scalar in zip(tiles, scalars)
+            ]
             store_all(point.moved(across, loop.index).given(loads, lines), self.nest)
 
 
@@ -226,7 +233,7 @@ class _ReductionWriter:
                 loop.carry = self._level(point.moved(span.var, loop.index), spans[1:], loop.carry)
             return loop.carry
         length = sizes.typical(span.extent) // lanes
-        wide = lanes * (1 if arithmetic_cycles(self.nest) > LIGHT or length < 4 else 2 if length < 16 else 4)
+        wide = lanes * (1 if self.nest.cycles > LIGHT or length < 4 else 2 if length < 16 else 4)
         if wide > lanes:
             middle = start + (end - start & -wide)
             partial = vector_loop(point, span.var, start, middle, wide, True, self._step, self._identity(wide))

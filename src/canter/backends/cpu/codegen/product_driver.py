@@ -84,7 +84,9 @@ class _Driver:
             row = by_rows.select(start, block * self[Field.BLOCK_ROWS])
             count = by_rows.select(taken, (self[Field.ROWS] - row).min(self[Field.BLOCK_ROWS]))
             with code.when(count > 0):
-                self._block(batch, row, count, by_rows.select(0, start), by_rows.select(self[Field.PANELS], start + taken))
+                self._block(
+                    batch, row, count, by_rows.select(0, start), by_rows.select(self[Field.PANELS], start + taken)
+                )
             units.next = units.index + taken
 
     def _block(self, batch: Reg, first_row: Reg, count: Reg, first_panel: Reg, end_panel: Reg) -> None:
@@ -115,10 +117,15 @@ class _Driver:
             with code.loop(0, count, tile_rows) as tile:
                 rows = (count - tile.index).min(tile_rows)
                 out = self.tiles.offset(is_single.select(0, tile.index) * self[Field.PANEL_BYTES])
-                code.call(self._kernel(rows, columns), None, a, self.offsets.offset(tile.index, I64), b, depth, out, sweep)
+                code.call(
+                    self._kernel(rows, columns), None, a, self.offsets.offset(tile.index, I64), b, depth, out, sweep
+                )
                 sweep[Sweep.AHEAD] += depth * sweep[Sweep.AHEAD_STEP]
                 with code.when((window.index + 1).eq(windows) & (chunk.index + depth).eq(run)):
-                    row, arguments = batch * self[Field.ROWS] + first_row + tile.index, self.words.offset(self[Field.EPILOGUE_ARGUMENTS], I64)
+                    row, arguments = (
+                        batch * self[Field.ROWS] + first_row + tile.index,
+                        self.words.offset(self[Field.EPILOGUE_ARGUMENTS], I64),
+                    )
                     place = (row, row + rows, self.scratch, self.scratch_row)
                     code.call(self[Field.EPILOGUE].to(PTR), None, self.frame, arguments, *place, out, column, columns)
 

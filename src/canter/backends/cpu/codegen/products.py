@@ -10,7 +10,7 @@ from canter.backends.cpu.codegen.elements import Point, StageFunction
 from canter.backends.cpu.codegen.micro_kernels import micro_kernel
 from canter.backends.cpu.codegen.nests import State, divides, segments, store_all, unravel, vector_loop
 from canter.backends.cpu.codegen.product_driver import MOST_ROWS, Field
-from canter.backends.cpu.codegen.schedule import Span, arithmetic_cycles, merged, natural_lanes, total
+from canter.backends.cpu.codegen.schedule import Span, merged, natural_lanes, total
 from canter.backends.cpu.llvm import I64, PTR, Module
 from canter.backends.cpu.planning.expressions import Buffer
 from canter.backends.cpu.planning.index import Var, extent
@@ -49,12 +49,14 @@ class ProductWriter:
         fitting = BLOCK_BYTES // max(sizes.typical(depth) * self.scalar.bytes, 1)
         self.block_rows: Size = min(max(fitting // ROW_MULTIPLE, 4) * ROW_MULTIPLE, MOST_ROWS)
         self.blocks: Size = 1
-        row_cycles = (depth + arithmetic_cycles(product.epilogue) + 2) * product.tile.vectors
+        row_cycles = (depth + product.epilogue.cycles + 2) * product.tile.vectors
         if by_rows:
             self.units, self.unit_cycles = product.row_count, row_cycles * product.panel.extent
             return
         panels = extent(product.batch) * product.panel.extent
-        for_threads = sizes.unsimplified("min", _ceildiv(3 * sizes.of(THREADS), panels), _ceildiv(self.rows, ROW_MULTIPLE))
+        for_threads = sizes.unsimplified(
+            "min", _ceildiv(3 * sizes.of(THREADS), panels), _ceildiv(self.rows, ROW_MULTIPLE)
+        )
         self.blocks = _at_least_one(sizes.unsimplified("max", _ceildiv(self.rows, self.block_rows), for_threads))
         self.block_rows = _ceildiv(self.rows, self.blocks * product.tile.rows) * product.tile.rows
         # With few rows, streaming the panel from memory takes longer than the arithmetic.
@@ -78,9 +80,20 @@ class ProductWriter:
         *windows, run = merged(product.depth, both) or [_ONCE]
 
         def loops(spans: Sequence[Span]) -> list[tuple[str, Any]]:
-            return [("size", n) for s in reversed(spans) for n in (s.extent, left.stride(s.var) * size, right.stride(s.var) * size)]
+            return [
+                ("size", n)
+                for s in reversed(spans)
+                for n in (s.extent, left.stride(s.var) * size, right.stride(s.var) * size)
+            ]
 
-        kernels = [(tile.rows, tile.vectors * self.lanes, micro_kernel(self.module, self.scalar, tile, self.width, product.group)) for tile in self._tiles()]
+        kernels = [
+            (
+                tile.rows,
+                tile.vectors * self.lanes,
+                micro_kernel(self.module, self.scalar, tile, self.width, product.group),
+            )
+            for tile in self._tiles()
+        ]
         lists = {
             Field.BATCH_LOOPS: loops(merged(product.batch, both)),
             Field.ROW_LOOPS: loops(merged(product.rows, both)),
@@ -121,18 +134,29 @@ class ProductWriter:
         return [fields[field] for field in Field] + tail
 
     def _epilogue(self, name: str, scratch: Collection[Buffer]) -> list[tuple[str, Any]]:
-        stage, product, nest = StageFunction(self.module, name, scratch, PTR, I64, I64), self.product, self.product.epilogue
+        stage, product, nest = (
+            StageFunction(self.module, name, scratch, PTR, I64, I64),
+            self.product,
+            self.product.epilogue,
+        )
         code, (tile, first_column, columns) = stage.code, stage.code.parameters[-3:]
         *outer, last = merged(nest.variables[: product.epilogue_rows], nest.indices) or [_ONCE]
         column, lanes = nest.variables[-1], min(self.lanes, natural_lanes(nest, code.target))
         results = [load for load in nest.loads if load.buffer is product.result]
-        with segments(stage, stage.first, stage.end, last.extent, not outer) as (above, start, end), code.loop(start, end) as row:
-            line = tile.offset((above * stage.size(last.extent) - stage.first + row.index) * self.width - first_column, self.scalar)
+        with (
+            segments(stage, stage.first, stage.end, last.extent, not outer) as (above, start, end),
+            code.loop(start, end) as row,
+        ):
+            line = tile.offset(
+                (above * stage.size(last.extent) - stage.first + row.index) * self.width - first_column, self.scalar
+            )
 
             def body(point: Point, _: State) -> State:
                 value = code.load(line.offset(point.values[column], self.scalar), self.scalar, point.lanes)
                 return store_all(point.given(results, [value] * len(results)), nest)
 
             point = Point(stage, unravel(stage, above, outer) | {last.var: row.index})
-            vector_loop(point, column, first_column, first_column + columns, lanes, divides(lanes, product.columns), body, [])
+            vector_loop(
+                point, column, first_column, first_column + columns, lanes, divides(lanes, product.columns), body, []
+            )
         return list(stage.wanted)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from canter import dtypes
 from canter.backends.cpu.codegen.elements import WIDEST_SHUFFLE
-from canter.backends.cpu.planning.expressions import Apply, Expr, Load, cost
+from canter.backends.cpu.planning.expressions import Expr, Load
 from canter.backends.cpu.planning.index import Index, Part, Var
 from canter.backends.cpu.planning.stages import Nest
 from canter.backends.cpu.target import Target
@@ -53,10 +53,6 @@ def natural_lanes(nest: Nest, target: Target) -> int:
     return target.lanes(8 if is_double else 4)
 
 
-def arithmetic_cycles(nest: Nest) -> int:
-    return sum(cost(node.kind) for node in nest.nodes if isinstance(node, Apply))
-
-
 @dataclass
 class Schedule:
     loops: list[Span]
@@ -83,12 +79,23 @@ def _squares(nest: Nest, vector: Span, others: Sequence[Span], lanes: int) -> tu
         return None, []
 
     def fits(load: Load, var: Var) -> bool:
-        is_plain = all(index.is_affine for index in load.indices) and all(guard.stride(var) == 0 for guard in load.guards)
+        is_plain = all(index.is_affine for index in load.indices) and all(
+            guard.stride(var) == 0 for guard in load.guards
+        )
         is_word = load.dtype.itemsize in (4, 8) and load.dtype.kind != "c" and load.buffer not in nest.writes
-        return is_plain and is_word and load.index.stride(var) == 1 and load.index.stride(vector.var) not in range(-1, WIDEST_SHUFFLE + 1)
+        return (
+            is_plain
+            and is_word
+            and load.index.stride(var) == 1
+            and load.index.stride(vector.var) not in range(-1, WIDEST_SHUFFLE + 1)
+        )
 
     for span in others:
-        if span != vector and sizes.typical(span.extent) >= 4 and (loads := [x for x in nest.loads if fits(x, span.var)]):
+        if (
+            span != vector
+            and sizes.typical(span.extent) >= 4
+            and (loads := [x for x in nest.loads if fits(x, span.var)])
+        ):
             return span.var, loads
     return None, []
 
@@ -125,7 +132,7 @@ def schedule(nest: Nest, target: Target, rows: Rows | None) -> Schedule:
         (k for k in range(len(loops)) if rows and sizes.exact_quotient(total(loops[:k]), rows.count) is not None),
         len(loops),
     )
-    natural, work = natural_lanes(nest, target), arithmetic_cycles(nest)
+    natural, work = natural_lanes(nest, target), nest.cycles
 
     free = [span for span in loops[max(shared - 1, 0) if rows else 0 :] if span.var not in nest.ordered]
 
@@ -142,7 +149,9 @@ def schedule(nest: Nest, target: Target, rows: Rows | None) -> Schedule:
                 length, rows.block * max(sizes.typical(total(loops[:shared])) // max(sizes.typical(rows.count), 1), 1)
             )
         return (
-            -(-length // lanes) * (work + 1 + _access_cycles(nest, span.var, lanes, _squares(nest, span, free, lanes)[1])) + (8 if span in reduced else 0)
+            -(-length // lanes)
+            * (work + 1 + _access_cycles(nest, span.var, lanes, _squares(nest, span, free, lanes)[1]))
+            + (8 if span in reduced else 0)
         ) / length
 
     candidates = free + (reduced if reduction and reduction.monoid else [])

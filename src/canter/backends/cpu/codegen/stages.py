@@ -9,8 +9,8 @@ import numpy as np
 
 from canter.backends.cpu.codegen.elements import StageFunction
 from canter.backends.cpu.codegen.nests import NestWriter
-from canter.backends.cpu.codegen.products import ProductWriter
 from canter.backends.cpu.codegen.product_driver import driver
+from canter.backends.cpu.codegen.products import ProductWriter
 from canter.backends.cpu.codegen.schedule import Rows, schedule
 from canter.backends.cpu.codegen.sorting import write_sort
 from canter.backends.cpu.llvm import Module
@@ -91,6 +91,8 @@ class StageCompiler:
         else:
             chosen = schedule(stage, self.module.target, rows)
             units, cycles = chosen.units, chosen.unit_cycles
-            grain = GRAIN if chosen.shared and chosen.loops[chosen.shared - 1].var in (chosen.vector, chosen.across) else 1
+            grain = (
+                GRAIN if chosen.shared and chosen.loops[chosen.shared - 1].var in (chosen.vector, chosen.across) else 1
+            )
             NestWriter(function, stage, chosen, sizes.floordiv(units, rows.count) if rows else grain).write()
         return Compiled(name, list(function.wanted), units, cycles, grain)

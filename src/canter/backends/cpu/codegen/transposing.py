@@ -17,10 +17,15 @@ def transposer(module: Module, scalar: Scalar, lanes: int) -> str:
     with code.when(wanted.ne((1 << lanes) - 1) | (columns < lanes), [source, stride]) as start:
         with code.loop(0, lanes) as row:
             mask = (code.vector(range(lanes), I32) < columns.to(I32)) & (wanted >> row.index).to(I1)
-            code.store(tile.offset(row.index * lanes, scalar), code.load(source.offset(row.index * stride), scalar, lanes, mask))
+            code.store(
+                tile.offset(row.index * lanes, scalar),
+                code.load(source.offset(row.index * stride), scalar, lanes, mask),
+            )
         start[:] = tile, code.constant(lanes * scalar.bytes)
     rows, half = [code.load(start[0].offset(start[1] * row), scalar, lanes) for row in range(lanes)], lanes // 2
-    for _ in range(lanes.bit_length() - 1):  # each round of interleaving rotates the bits of an element's position by one
+    for _ in range(
+        lanes.bit_length() - 1
+    ):  # each round of interleaving rotates the bits of an element's position by one
         picks = [[first + n // 2 + lanes * (n % 2) for n in range(lanes)] for first in (0, half)]
         rows = [rows[row].shuffle(pick, rows[row + half]) for row in range(half) for pick in picks]
     for place, line in zip(places, rows):

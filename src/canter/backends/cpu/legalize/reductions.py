@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from canter import dtypes, ops
 from canter.backends.cpu import primitives
 from canter.backends.cpu.legalize.convolutions import padded
+from canter.backends.cpu.legalize.sorting import flip_negative
 from canter.program import Block, OpKind, Value, sizes
 
 if TYPE_CHECKING:
@@ -32,6 +35,12 @@ def _reduce(legalizer: Legalizer, *operands: Value, dimensions: tuple[int, ...],
             ops.cast(x, work), ops.cast(initial, work), dimensions=dimensions, body=ops.combiner(kind, work)
         )
         return ops.cast(*wide, x.dtype)
+    if (
+        kind in (ops.maximum, ops.minimum)
+        and x.dtype.kind == "f"
+        and sizes.typical(sizes.product(x.shape[axis] for axis in dimensions)) >= 16
+    ):
+        return _extreme_by_bits(kind, x, initial, dimensions)
     # Threads then share the rows, and the parts fuse with whatever else runs over them. The cut depends on the
     # shape alone, so the result does not depend on the number of threads.
     if 0 in dimensions and x.type.is_static and x.type.size >= SPLIT_ELEMENTS:
@@ -45,6 +54,18 @@ def _reduce(legalizer: Legalizer, *operands: Value, dimensions: tuple[int, ...],
             )
             return ops.reduce(parts, initial, dimensions=[0], body=body)
     return None
+
+
+def _extreme_by_bits(kind: OpKind, x: Value, initial: Value, dimensions: Sequence[int]) -> Value:
+    """IEEE's maximum takes five dependent instructions on x86, and an integer's takes one.
+
+    The integers are in the floats' total order, rotated so that the NaNs of both signs lie at the end that wins.
+    """
+    signed = dtypes.int32 if x.dtype == dtypes.float32 else dtypes.int64
+    turn = ((1 << np.finfo(x.dtype).nmant) - 1) * (1 if kind is ops.minimum else -1)
+    keys = [flip_negative(ops.bitcast_convert(each, dtype=signed)) + turn for each in (x, initial)]
+    (best,) = ops.reduce(*keys, dimensions=dimensions, body=ops.combiner(kind, signed))
+    return ops.bitcast_convert(flip_negative(best - turn), dtype=x.dtype)
 
 
 def _reduce_window(legalizer: Legalizer, *operands: Value, body: Block, **geometry: Any) -> Any:

@@ -15,9 +15,9 @@ if TYPE_CHECKING:
     from canter.backends.cpu.legalize import Legalizer
 
 
-def _flip_negative(bits: Value) -> Value:
+def flip_negative(bits: Value) -> Value:
     """Between a float's bits and an integer in the same order. It is its own inverse."""
-    return ops.select(bits < 0, bits ^ dtypes.limits(bits.dtype)[1], bits)
+    return bits ^ (bits >> 8 * bits.dtype.itemsize - 1) & dtypes.limits(bits.dtype)[1]
 
 
 def _ordinal(x: Value, key: ops.SortKey) -> Value:
@@ -27,7 +27,7 @@ def _ordinal(x: Value, key: ops.SortKey) -> Value:
         x = ops.cast(x, ops.working_dtype(x.dtype))
         if not key.total_order:  # the zeros tie, and NaN goes last
             x = ops.select(ops.not_equal(x, x), float("nan"), x + 0.0)
-        x = _flip_negative(ops.bitcast_convert(x, dtype=signed))
+        x = flip_negative(ops.bitcast_convert(x, dtype=signed))
     elif x.dtype in (dtypes.uint32, dtypes.uint64):
         x = ops.cast(x, signed) ^ dtypes.limits(signed)[0]
     x = ops.cast(x, signed)
@@ -103,7 +103,7 @@ def _sort(legalizer: Legalizer, *inputs: Value, dimension: int, is_stable: bool,
     is_invertible = x.dtype in (int32, int64) or (keys[0].total_order and x.dtype in (dtypes.float32, dtypes.float64))
     if len(rows) == 1 and values == (x,) and is_invertible:
         bits = ~_sorted(legalizer, *ordinals) if keys[0].descending else _sorted(legalizer, *ordinals)
-        results = [bits if bits.dtype == x.dtype else ops.bitcast_convert(_flip_negative(bits), dtype=x.dtype)]
+        results = [bits if bits.dtype == x.dtype else ops.bitcast_convert(flip_negative(bits), dtype=x.dtype)]
     else:
         order = _order_by_keys(legalizer, ordinals)
         results = [ops.take_along_axis(x, order, last) for x in rows]

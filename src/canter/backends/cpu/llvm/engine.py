@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import llvmlite.binding as llvm
 from llvmlite.binding import ffi
@@ -29,16 +30,18 @@ def _machine(target: Target, level: int) -> llvm.TargetMachine:
     )
 
 
-def _parse(text: str, target: Target, machine: llvm.TargetMachine) -> llvm.ModuleRef:
-    # A context of its own frees the module's types and constants along with it.
+@contextlib.contextmanager
+def _parsed(text: str, target: Target, machine: llvm.TargetMachine) -> Iterator[llvm.ModuleRef]:
+    # A context of its own frees the module's types and constants. It must outlive the module, and the garbage
+    # collector keeps to no order, so both are closed here.
     header = f'target triple = "{target.triple}"\ntarget datalayout = "{machine.target_data}"\n'
-    module = llvm.parse_assembly(header + text, llvm.create_context())
-    module.verify()
-    return module
+    with llvm.create_context() as context, llvm.parse_assembly(header + text, context) as module:
+        module.verify()
+        yield module
 
 
 def object_code(text: str, target: Target, level: int = 2) -> bytes:
-    with _machine(target, level) as machine, _parse(text, target, machine) as module:
+    with _machine(target, level) as machine, _parsed(text, target, machine) as module:
         # llvmlite lets one thread into LLVM at a time, though a module with its own context and machine shares nothing.
         with ffi.OutputString() as error:
             buffer = ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn(machine, module, 1, error)
@@ -50,7 +53,7 @@ def object_code(text: str, target: Target, level: int = 2) -> bytes:
 
 
 def assembly(text: str, target: Target) -> str:
-    with _machine(target, 2) as machine, _parse(text, target, machine) as module:
+    with _machine(target, 2) as machine, _parsed(text, target, machine) as module:
         return machine.emit_assembly(module)
 
 
@@ -89,7 +92,7 @@ class Library:
             elif name != "_GLOBAL_OFFSET_TABLE_":
                 raise UnsupportedError(f"the compiled code needs the function {name}, which this process lacks")
         machine = _machine(host(), 0)
-        self._engine = llvm.create_mcjit_compiler(_parse("", host(), machine), machine)
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(f'target triple = "{host().triple}"'), machine)
         for code in objects:
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()

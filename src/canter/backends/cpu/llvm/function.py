@@ -77,6 +77,7 @@ class Function:
 
     def constant(self, number: Any, scalar: Scalar = I64, lanes: int = 1) -> Reg:
         text = scalar.literal(number)
+        number = int(text) if scalar == I64 else number  # wrapped, so that constants fold as the machine would have it
         return Reg(self, text if lanes == 1 else f"splat ({scalar.text} {text})", scalar, lanes, 0, number)
 
     def vector(self, numbers: Sequence[Any], scalar: Scalar) -> Reg:
@@ -218,6 +219,9 @@ class Function:
     @contextlib.contextmanager
     def when(self, condition: Reg, carry: Sequence[Reg] = ()) -> Iterator[list[Reg]]:
         """Run the block if the condition holds. It may replace items of the list, which afterwards holds either."""
+        if condition.number:
+            yield list(carry)
+            return
         then, after, values = self._label(), self._label(), list(carry)
         self._scopes.append(_Scope(then))
         yield values

@@ -5,6 +5,7 @@ A scalar that meets a vector is broadcast, and a Python number takes the type of
 
 from __future__ import annotations
 
+import operator
 import struct
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -59,6 +60,8 @@ def _instruction(floating: str, signed: str, unsigned: str = "", swap: bool = Fa
     def method(self: Reg, other: Any) -> Reg:
         a, b = self.code.aligned(self, other)[:: -1 if swap else 1]
         name = floating if a.scalar.is_float else signed if a.scalar.signed else unsigned or signed
+        if name in _FOLDS and a.scalar == I64 and a.number is not None and b.number is not None:
+            return self.code.constant(int(_FOLDS[name](a.number, b.number)), I1 if "cmp" in name else I64, a.lanes)
         if (name, b.number) in _NEUTRAL or (name, a.number) == ("mul", 0):
             return a
         if (name, a.number) in _NEUTRAL[:2] or (name, b.number) == ("mul", 0):
@@ -68,6 +71,7 @@ def _instruction(floating: str, signed: str, unsigned: str = "", swap: bool = Fa
     return method
 
 
+_FOLDS = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "and": operator.and_, "icmp slt": operator.lt}
 _NEUTRAL = (("add", 0), ("mul", 1), ("sub", 0), ("udiv", 1), ("sdiv", 1))
 
 

@@ -46,6 +46,12 @@ def _settle_captures(fuser: Fuser, op: Op) -> None:
         fuser.settle(fuser.values[value])
 
 
+@staged(ops.optimization_barrier)
+def _barrier(fuser: Fuser, op: Op, *operands: Any) -> Sequence[Any]:
+    fuser.settle(operands)
+    return operands
+
+
 @staged(ops.while_)
 def _while(fuser: Fuser, op: Op, *initial: Any) -> list[Any]:
     _settle_captures(fuser, op)
@@ -101,4 +107,5 @@ def plan(program: Program) -> Plan:
         [_fresh(type) for type in types] for types in (program.parameter_types, program.result_types)
     )
     _move_all(fuser, _buffers(results), fuser.run(program, parameters), may_borrow=True)
-    return Plan(_buffers(parameters), group(fuser.steps, []), _buffers(results))
+    shapes = {x.buffer: x.shape for x in parameters + results}
+    return Plan(_buffers(parameters), group(fuser.steps, []), _buffers(results), shapes)

@@ -20,6 +20,8 @@ TINY_KERNEL = 32 << 10  # bytes; a kernel this small would not be shared among t
 FEWEST_ROWS = 8
 NARROW = 128  # a product with no more depth or columns than this costs little more than its memory traffic
 MOST_STAGES = 24
+STREAMED_ELEMENTS = 1 << 18  # more than this does not stay in L2
+PREFETCH_DISTANCE = 4096  # elements: a block of rows or more
 
 
 def group(steps: Sequence[Step], needed_later: Sequence[Buffer]) -> list[Step]:
@@ -28,7 +30,25 @@ def group(steps: Sequence[Step], needed_later: Sequence[Buffer]) -> list[Step]:
     for step in grouped:
         if isinstance(step, Kernel) and step.rows is not None:
             step.scratch = [buffer for buffer in step.writes if readers[buffer] == [step]]
+            _overlap_memory(step)
     return grouped
+
+
+def _overlap_memory(kernel: Kernel) -> None:
+    """Light stages only wait for memory, so the heaviest fetches ahead what they will read and write."""
+    nests = [stage for stage in kernel.stages if isinstance(stage, Nest) and not stage.reduction]
+    if not nests or any(isinstance(stage, Product) for stage in kernel.stages):
+        return
+    busiest = max(nests, key=lambda nest: sizes.typical(extent(nest.variables)) * nest.cycles)
+    size, here = extent(busiest.variables), position(busiest.variables)
+    if sizes.typical(size) >= STREAMED_ELEMENTS and busiest.stores[0].target.index == here:
+        ahead = dict.fromkeys(kernel.reads, PREFETCH_DISTANCE) | dict.fromkeys(kernel.writes, 0)
+        streams = [
+            (buffer, distance)
+            for buffer, distance in ahead.items()
+            if buffer.size == size and buffer not in busiest.writes
+        ]
+        busiest.prefetches = [Load(buffer.dtype, buffer, here + distance) for buffer, distance in streams]
 
 
 def _readers(steps: Sequence[Step], needed_later: Sequence[Buffer]) -> dict[Buffer, list[Step | None]]:

@@ -166,7 +166,11 @@ def _product(fuser: Fuser, op: Op, left: Tensor, panels: Tensor) -> list[Tensor]
     if panels.inputs and _reads_right_in_place(rows):
         fuser.settle(*panels.inputs)
     b = _strided_load(panels, right_at) if panels.buffer or _reads_right_in_place(rows) else None
-    if b is None or b.index.stride(lane) != 1 or not all(v.extent == 1 or sizes.at_most(1, b.index.stride(v)) for v in depth):
+    if (
+        b is None
+        or b.index.stride(lane) != 1
+        or not all(v.extent == 1 or sizes.at_most(1, b.index.stride(v)) for v in depth)
+    ):
         b = _strided_load(Tensor.stored(fuser.dense(panels), panels.shape), right_at)
     assert a is not None and b is not None
     b = Load(b.dtype, b.buffer, b.index - Index.of(lane))

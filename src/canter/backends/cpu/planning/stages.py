@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from canter.backends.cpu.planning.expressions import Argument, Buffer, Expr, Load, walk
+from canter.backends.cpu.planning.expressions import Apply, Argument, Buffer, Expr, Load, cost, walk
 from canter.backends.cpu.planning.index import Index, Var, extent
 from canter.backends.cpu.target import Tile
-from canter.program import Op, OpKind, Size, Symbol
+from canter.program import Op, OpKind, Shape, Size, Symbol
 
 
 @dataclass(eq=False)
@@ -42,6 +41,7 @@ class Nest:
     reduction: Reduction | None = None
     is_update: bool = False  # it writes only part of its buffers
     ordered: tuple[Var, ...] = ()  # iterations that may touch one element; no loop from the first on is shared out
+    prefetches: list[Load] = field(default_factory=list)
     sources: list[Op] = field(default_factory=list)
 
     @functools.cached_property
@@ -58,6 +58,11 @@ class Nest:
     @functools.cached_property
     def indices(self) -> list[Index]:
         return list(dict.fromkeys(inner for node in self.nodes for index in node.indices for inner in index.nested()))
+
+    @functools.cached_property
+    def cycles(self) -> int:
+        """Of the arithmetic for one vector, roughly."""
+        return sum(cost(node.kind) for node in self.nodes if isinstance(node, Apply))
 
     @property
     def reads(self) -> list[Buffer]:
@@ -204,13 +209,4 @@ class Plan:
     parameters: list[Buffer]
     steps: list[Step]
     results: list[Buffer]
-
-
-def kernels(steps: list[Step]) -> Iterator[Kernel]:
-    for step in steps:
-        if isinstance(step, Kernel):
-            yield step
-        for inner in (
-            [step.cond, step.body] if isinstance(step, While) else step.branches if isinstance(step, Case) else []
-        ):
-            yield from kernels(inner)
+    shapes: dict[Buffer, Shape]  # of those two
