@@ -75,6 +75,10 @@ class Evaluation:
             raise error.at(op.location) from None
         except MemoryError as error:
             raise OutOfMemoryError(str(error), location=op.location) from None
+        except ValueError as error:
+            if str(error).startswith(("array is too big", "Maximum allowed", "iterator is too large")):  # NumPy's words
+                raise OutOfMemoryError(f"{kind.name} needs more than any memory holds", location=op.location) from None
+            raise
         if kind.redefine:
             self.symbols[op["symbol"]] = int(operands[0])
         return [
