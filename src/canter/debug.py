@@ -34,7 +34,7 @@ class _Template(string.Formatter):
             parts = [f"{_escaped(repr(key))}: {self.format_field(x, format_spec)}" for key, x in value.items()]
             return "{{" + ", ".join(parts) + "}}"
         if isinstance(value, tuple | list):
-            opening, closing = "[]" if isinstance(value, list) else "()"
+            opening, closing = ("[", "]") if isinstance(value, list) else ("(", ",)" if len(value) == 1 else ")")
             return opening + ", ".join(self.format_field(x, format_spec) for x in value) + closing
         self.arrays.append(
             x := as_array(value, dtypes.info(value.python_type).numpy if isinstance(value, Dimension) else None)

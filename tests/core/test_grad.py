@@ -70,7 +70,7 @@ def test_matches_jax(name, from_jax):
 def branching(x):
     while x > 1:
         x = x / 2
-    return x**3 if x > 0 else -float(x) * x
+    return x**3 if x > 0 else -float(lax.stop_gradient(x)) * x
 
 
 def test_python_may_branch_on_values_outside_jit():
@@ -155,6 +155,12 @@ def test_a_custom_jvp_holds_at_every_order_and_may_branch():
     assert ct.grad(f, (0, 1))(-2.0, 3.0) == (1, 0)
 
 
+def test_outside_jit_a_custom_jvp_may_compute_with_numpy():
+    f = ct.custom_jvp(lambda x: np.sin(x))
+    f.defjvp(lambda xs, ts: (f(*xs), ts[0] * np.cos(*xs)))
+    np.testing.assert_allclose(ct.grad(lambda x: f(2 * x).sum())(X), 2 * np.cos(2 * X), rtol=1e-6)
+
+
 def with_backward(backward):
     f = ct.custom_vjp(cnp.sin)
     f.defvjp(lambda x: (cnp.sin(x), None), backward)
@@ -185,6 +191,8 @@ def leak():
         (lambda: ct.vmap(lambda y: y[y > 2])(Y), NotImplementedError, "size depends on the values"),
         (lambda: ct.vmap(branching)(X), TypeError, "lax.cond"),
         (lambda: ct.jit(ct.grad(branching))(1.0), TypeError, r"while x > 1:\n.*lax.while_loop"),
+        (lambda: ct.grad(lambda x: np.sin(x).sum())(X), TypeError, "would lose its derivative"),
+        (lambda: ct.grad(lambda x: x * float(2 * x))(1.0), TypeError, "would lose its derivative"),
         (lambda: leak() + 1, TypeError, "made at test_grad.py.*used after"),
         (lambda: ct.grad(lambda x: x * leak())(1.0), TypeError, "used after"),
         (lambda: ct.grad(ct.custom_jvp(cnp.sin))(1.0), TypeError, "defjvp"),

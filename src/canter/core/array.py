@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from canter import dtypes, tree
-from canter.core.concrete import concrete
+from canter.core.concrete import concrete, has_derivative
 from canter.core.dimension import public_shape
 from canter.errors import ArgumentError, InvalidValueError, ShapeError, TracingError
 from canter.program import Builder, Shape, TensorType, Value, caller, sizes
@@ -207,8 +207,38 @@ class Tracer(Array):
     def with_weak(self, weak: bool) -> Array:
         return Tracer(self.value, self.builder, weak)
 
+    def _plain(self) -> Array:
+        """The values, for a use that takes them out of the program."""
+        data = self._data
+        if has_derivative(self.value):
+            raise TracingError(
+                f"an array that is being differentiated ({self.type}) would lose its derivative in Python or NumPy",
+                location=caller(),
+                hint="Compute with canter.numpy, or pass the array through lax.stop_gradient first.",
+            )
+        return Array(data)
+
+    def item(self, *index: int) -> Any:
+        return self._plain().item(*index)
+
+    def tolist(self) -> Any:
+        return self._plain().tolist()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return self._plain().__array__(dtype, copy)
+
+    def __bool__(self) -> bool:
+        return bool(Array(self._data))
+
+    def __int__(self) -> int:
+        return int(Array(self._data))
+
+    def __format__(self, spec: str) -> str:
+        return format(Array(self._data), spec) if spec else str(self)
+
     def __repr__(self) -> str:
-        return f"Traced<{self.type}>"
+        values = concrete(self.value) if self.builder.is_open and has_derivative(self.value) else None
+        return f"Traced<{self.type}>" + ("" if values is None else f" {values}")
 
     __str__ = __repr__
 

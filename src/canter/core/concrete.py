@@ -11,9 +11,10 @@ from contextvars import ContextVar
 
 import numpy as np
 
-from canter.ops import known
+from canter.ops import known, stop_gradient
 from canter.ops.evaluator import Evaluation
 from canter.program import Op, Symbol, Value, active_builder, symbols_in
+from canter.transforms.dependence import can_vary
 
 
 class _Held(Evaluation):
@@ -38,6 +39,33 @@ def standing_for(parameters: Iterable[Value], arguments: Iterable[Value | np.nda
         yield
     finally:
         _held.reset(token)
+
+
+_order: ContextVar[int] = ContextVar("order", default=0)
+derivative_order = _order.get
+
+
+@contextlib.contextmanager
+def differentiating(times: int = 1) -> Iterator[None]:
+    """What is traced within the block is about to be differentiated so many more times."""
+    token = _order.set(_order.get() + times)
+    try:
+        yield
+    finally:
+        _order.reset(token)
+
+
+def has_derivative(value: Value) -> bool:
+    """Whether a derivative is being taken that may pass through the value."""
+    pending, seen = [value] * (derivative_order() > 0), set()
+    while pending:
+        if (x := pending.pop()) in seen or not can_vary(x):
+            continue
+        if x.op is None:
+            return True
+        seen.add(x)
+        pending += () if x.op.kind is stop_gradient else x.op.inputs
+    return False
 
 
 def concrete(value: Value, from_arguments: bool = True) -> np.ndarray | None:

@@ -6,29 +6,17 @@ import contextlib
 import functools
 import inspect
 import types
-from collections.abc import Callable, Iterator, Sequence
-from contextvars import ContextVar
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from canter import dtypes, ops, tree
 from canter.core.array import Array, Tracer
+from canter.core.concrete import derivative_order, differentiating
 from canter.core.tracing import as_value, bind, is_tracing, trace_block, traced
 from canter.core.trees import flatten_arrays, leaves_like, matching, with_types
 from canter.errors import ArgumentError
 from canter.program import Block, Replay, TensorType, Value, caller, match_symbols
 from canter.transforms.linear_call import linear_call
-
-_order: ContextVar[int] = ContextVar("order", default=0)
-
-
-@contextlib.contextmanager
-def differentiating(times: int = 1) -> Iterator[None]:
-    """What is traced within the block is about to be differentiated so many more times."""
-    token = _order.set(_order.get() + times)
-    try:
-        yield
-    finally:
-        _order.reset(token)
 
 
 class _Call:
@@ -76,7 +64,7 @@ class _Custom:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if not is_tracing():
             return self.fun(*args, **kwargs)
-        with differentiating(-_order.get()):  # the body itself is never differentiated
+        with differentiating(-derivative_order()):  # the body itself is never differentiated
             call = _Call(self.fun, _positional(self.fun, args, kwargs), self.nondiff_argnums)
         count = len(call.operands)
 
@@ -87,7 +75,7 @@ class _Custom:
             return [*map(as_value, on_arrays(*traced(values, call.weak)))]
 
         rule, captured = trace_later, tuple[Value, ...]()
-        if _order.get() > 0:
+        if derivative_order() > 0:
             # The rule may close over traced arrays, which only a trace made now can reach. If it fails, it is
             # traced again when it is needed, which may be never.
             with contextlib.suppress(Exception), differentiating(-1):

@@ -10,7 +10,7 @@ from typing import Any
 
 from canter import dtypes, ops, transforms, tree
 from canter.core.array import Array, Tracer
-from canter.core.custom import differentiating
+from canter.core.concrete import differentiating
 from canter.core.dimension import Dimension
 from canter.core.shapes import type_of
 from canter.core.staging import in_trace

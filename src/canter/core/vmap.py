@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any
 
+import numpy as np
+
 from canter import dtypes, ops, transforms, tree
 from canter.core.array import Array
 from canter.core.dimension import as_size
@@ -35,7 +37,7 @@ named_axes: ContextVar[Mapping[Any, NamedAxis]] = ContextVar("named_axes", defau
 def _axes_of(axes: Any, structure: tree.Structure, name: str) -> list[int | None]:
     """One axis for each leaf, from a tree that may give one for a whole subtree."""
     given, prefix = tree.flatten(axes, lambda axis: axis is None)
-    if not all(axis is None or type(axis) is int for axis in given):
+    if not all(axis is None or type(axis) is int or isinstance(axis, np.integer) for axis in given):
         raise ArgumentError(f"{name} must hold integers and None, but is {axes!r}", location=caller())
     try:
         parts = tree.flatten_up_to(prefix, structure.unflatten(range(structure.num_leaves)))
@@ -48,7 +50,7 @@ def _axes_of(axes: Any, structure: tree.Structure, name: str) -> list[int | None
 def _position(axis: int, rank: int, what: str) -> int:
     if not -rank <= axis < rank:
         raise OutOfRangeError(f"vmap cannot use axis {axis} of {what}, which has rank {rank}", location=caller())
-    return axis % rank
+    return int(axis) % rank
 
 
 def _common_size(sized: Sequence[tuple[str, Size]]) -> Size:

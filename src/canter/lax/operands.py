@@ -6,10 +6,12 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from canter import dtypes, ops
 from canter.core.array import Array
 from canter.core.dimension import Dimension
-from canter.core.tracing import PYTHON_SCALARS, as_array, bind
+from canter.core.tracing import PYTHON_SCALARS, as_array, bind, is_tracing
 from canter.errors import DTypeError, OutOfRangeError, ShapeError
 from canter.program import caller, sizes
 
@@ -63,6 +65,10 @@ def same_shape(arrays: Sequence[Array]) -> Sequence[Array]:
     shapes = [x.sizes for x in arrays]
     if shapes.count(shapes[0]) == len(shapes):
         return arrays
+    is_plain = not is_tracing() and all(type(x) is Array and x.dtype.kind == "f" for x in arrays)
+    if is_plain and len(others := {*shapes} - {()}) == 1:
+        whole: Any = others.pop()  # scalars beside arrays of one shape, which is common enough for a short cut
+        return [x if x.sizes else Array(np.ndarray(whole, x.dtype, x._data, 0, (0,) * len(whole))) for x in arrays]
     rank = max(map(len, shapes))
     shape = [(1,) * (rank - len(each)) + each for each in shapes]
     joined = shape[0]
