@@ -141,7 +141,7 @@ def _top_places_by_groups(x: Value, k: int) -> Value:
 
     maxima = reduce_with(maximum, reshape(x, shape=(*batch, count, size)), [last + 1])
     chosen = first_k(maxima, iota(shape=maxima.shape, dtype=dtypes.int32, iota_dimension=last))
-    starts = expand(*sort_by_keys([chosen * size], last), last + 1, size)  # in order, so that ties go to the first
+    starts = expand(sort_by_keys([chosen * size], last)[0], last + 1, size)  # in order, so that ties go to the first
     places = starts + iota(shape=starts.shape, dtype=dtypes.int32, iota_dimension=last + 1)
     places = reshape(places, shape=(*batch, k * size))
     return first_k(take_along_axis(x, places, last), places)
