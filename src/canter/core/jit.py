@@ -9,7 +9,7 @@ import types
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from canter import dtypes, tree
+from canter import backends, dtypes, tree
 from canter.core.array import Array, Tracer
 from canter.core.device_array import DeviceArray
 from canter.core.devices import chosen_device, constrain, spread
@@ -248,6 +248,8 @@ def jit(
             raise ArgumentError(f"expected a function, not {type(fn).__name__}")
         static = _chosen_arguments(fn, "static", static_argnums, static_argnames)
         donated = _chosen_arguments(fn, "donate", donate_argnums, donate_argnames)
+        if chosen_device() is None and active_builder() is None:
+            backends.load()
         return Jitted(fn, static, donated, (in_shardings, out_shardings))
 
     return wrap_function if fn is None else wrap_function(fn)

@@ -211,6 +211,14 @@ def test_dlpack_shares_the_device_memory(device):
     assert (again.device, again.dtype, again.tolist()) == (device, np.int64, [*range(1, 65)])
 
 
+def test_a_mesh_may_have_one_device(device):
+    mesh, spec = ct.make_mesh((1,), ("x",), devices=[device]), ct.sharding.P("x")
+    f = ct.shard_map(
+        lambda x: lax.all_gather(x, "x", tiled=True) + lax.axis_index("x"), mesh=mesh, in_specs=spec, out_specs=spec
+    )
+    assert_array_equal(ct.grad(lambda x: (f(x) ** 2).sum())(ramp(3)), 2 * ramp(3))
+
+
 def data_sized(x):
     return staged(lambda v: ops.iota(shape=(ops.as_size(ops.cast(v, ct.int32)),), dtype=ct.int32, iota_dimension=0), x)
 

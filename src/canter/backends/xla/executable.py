@@ -66,7 +66,6 @@ class Executable:
         client = handles[0].client
         # JAX's options carry the user's XLA settings and the path of CUDA. Without options, `maximum` loses NaN.
         options = jax._src.compiler.get_compile_options(1, count, np.array([handles], object), detailed_logging=False)
-        options.executable_build_options.use_spmd_partitioning = count > 1
         options.executable_build_options.use_shardy_partitioner = True
         if self._devices[0].kind == "xla:cpu":
             options.env_option_overrides = [("xla_cpu_experimental_ynn_fusion_type", _LIBRARY_KERNELS)]

@@ -7,7 +7,8 @@ from typing import Any
 from canter import dtypes, ops
 from canter.errors import UnsupportedError
 from canter.ops import collectives
-from canter.program import Block, Op, OpKind, Value, build
+from canter.ops.sharding import constraint, manual_computation
+from canter.program import Block, Op, OpKind, Value, build, inline
 
 _DIALECTS = ("stablehlo.", "chlo.", "sdy.manual_computation", "sdy.sharding_constraint")
 _HANDLED_LATER = {ops.check_that, ops.print_values, ops.define_size, ops.size_tensor}
@@ -20,12 +21,16 @@ _COLLECTIVES = {kind for kind in vars(collectives).values() if isinstance(kind, 
 def needs_decomposing(op: Op, is_manual: bool) -> bool:
     """Outside `shard_map` a program is a single process, however many devices share its work."""
     kind = op.kind
+    if kind is manual_computation:
+        return op["mesh"].size == 1  # XLA leaves out the partitioner then, which alone understands the op
     is_foreign = not kind.name.startswith(_DIALECTS) and kind not in _HANDLED_LATER
     return is_foreign or kind.name in _DECOMPOSED | _TRANSFERS or (kind in _COLLECTIVES and not is_manual)
 
 
 def decomposition(op: Op) -> Block:
     def body(*operands: Value) -> Any:
+        if op.kind is manual_computation:
+            return [constraint(y, sharding=s) for y, s in zip(inline(op["body"], operands), op["out_shardings"])]
         if (results := op.kind.decompose and op.kind.decompose(*operands, **op.attributes)) is None:
             raise UnsupportedError(f"XLA cannot run the op {op.kind.name}", hint="Use the device 'cpu'.")
         return results

@@ -7,6 +7,7 @@ zero, or the number of the first check that failed followed by the values that i
 from __future__ import annotations
 
 import math
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,6 +20,8 @@ from canter.ops.definition import define
 from canter.program import Block, Op, Program, Replay, TensorType, Trait, Value, build, located
 
 MOST_SHOWN = 16  # elements of one value in a check's message
+
+_printing = threading.Lock()  # each device calls from a thread of its own
 
 
 @define("canter.host_call", Trait.REPEATS)
@@ -37,10 +40,9 @@ class Effects:
         shown = [sum(map(_slots, op.operands[1:])) for op in program.walk() if op.kind is ops.check_that]
         self.type = TensorType((1 + max(shown, default=0),), dtypes.int64)
         self.has_status = program.has_effect
-        threading = _Threading(self)
         self.program = program
         if self.has_status:
-            self.program = build(lambda *xs: threading.run(program, xs, self.clear()), program.parameter_types)
+            self.program = build(lambda *xs: _Threading(self).run(program, xs, self.clear()), program.parameter_types)
 
     def clear(self) -> Value:
         return ops.full(self.type.shape, 0, dtypes.int64)
@@ -81,7 +83,8 @@ def _is_clear(status: Value) -> Value:
 def _printer(op: Op) -> Callable[..., Any]:
     def callback(status: np.ndarray, *values: np.ndarray) -> tuple[np.ndarray]:
         if not status[0]:
-            ops.evaluate_op(op.kind, values, op.attributes)
+            with _printing:
+                ops.evaluate_op(op.kind, values, op.attributes)
         return (np.array(status),)
 
     return callback
