@@ -122,12 +122,29 @@ def test_unknown_ops_and_attributes_survive_and_are_refused_only_when_run():
 def test_errors_point_at_the_fault(line, message, column):
     source = function(f"{line}\nreturn")
     shown = set()
-    for variant in (source, "\ufeff" + source.replace("\n", "\r\n")):
+    for variant in (source, "\ufeff" + source.replace("\n", "\r\n"), source.replace("\n", "\r")):
         with pytest.raises(ct.CanterError, match=message) as caught:
             ir.parse(variant, "f.mlir")
         shown.add(str(caught.value))
     (only,) = shown
     assert only.split("\n")[1:4] == [f"  at f.mlir:2:{column}", f"    {line}", f"    {' ' * (column - 1)}^"]
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        'canter.op = "func.call", canter.operands = 1, canter.attributes = {callee = @main}',
+        'canter.op = "canter.scan", canter.operands = 1, canter.attributes = {body = 1, carries = 0, length = 1}',
+        'canter.sizes = "99999999999999999999999999"',
+        'canter.sizes = "²"',
+        'canter.sizes = "undefined + 1"',
+        "canter.defines = {}",
+        'canter.dtypes = ["float32"]',
+    ],
+)
+def test_damaged_annotations_are_refused(attributes):
+    with pytest.raises(ct.FormatError):
+        ir.parse(function(f"%0 = stablehlo.convert %x {{{attributes}}} : tensor<i64>\nreturn", "%x: tensor<i64>"))
 
 
 def test_a_repeated_line_is_checked_again():

@@ -59,7 +59,7 @@ def check(kind: OpKind, attributes: Mapping[str, Any]) -> None:
     """Ops trust their attributes' types, but these come from a file."""
     own = schema(kind.name)
     for name, item in attributes.items():
-        if own and name in own.codecs:
+        if own and name in own.codecs and name not in _NEVER_ENCODED:
             is_valid = own.codecs[name].accepts(_as_numbers(item)) or item is None is kind.defaults.get(name, 0)
         else:
             is_valid = _VALID.get(name, lambda item: isinstance(item, Block))(_as_numbers(item))
@@ -71,10 +71,12 @@ def _as_numbers(item: Any) -> Any:
     return tuple(map(_as_numbers, item)) if type(item) is tuple else 1 if isinstance(item, Poly) else item
 
 
+_NEVER_ENCODED = ("value", "callee", "decomposition", "called_computations")
 _VALID: dict[str, Callable[[Any], bool]] = {
     **dict.fromkeys(["left", "right", "group_size", "length", "carries"], lambda item: type(item) is int),
     **dict.fromkeys(["relation", "error", "format"], lambda item: type(item) is str),
     "reverse": lambda item: type(item) is bool,
+    **dict.fromkeys(_NEVER_ENCODED, lambda item: False),
     "message": lambda item: type(item) is tuple and all(type(part) in (str, int) for part in item),
     "shape": lambda item: type(item) is tuple and all(type(part) is int for part in item),
     "dtype": lambda item: item is None or isinstance(item, np.dtype),

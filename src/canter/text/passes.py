@@ -47,19 +47,23 @@ class Copy(Replay):
         return results
 
 
+def _is_call(op: Op) -> bool:
+    return isinstance(op.attributes.get("callee"), Callee)
+
+
 def each_function(module: Module, change: Callable[[Program], Program]) -> Module:
     """The module with each function changed, and each call pointing at its changed callee."""
     done: dict[Program, Program] = {}
 
     def redirect(op: Op) -> Any:
-        if "callee" not in op.attributes:
+        if not _is_call(op):
             return None
         callee = Callee(op["callee"].name, changed(op["callee"].program))
         return call_kind(callee)(*op.operands, callee=callee)
 
     def changed(program: Program) -> Program:
         if program not in done:
-            has_calls = any("callee" in op.attributes for op in program.walk())
+            has_calls = any(_is_call(op) for op in program.walk())
             done[program] = change(Copy(redirect).attribute(program) if has_calls else program)
         return done[program]
 
@@ -75,7 +79,7 @@ def _without_unused_functions(module: Module) -> Module:
     waiting = [f.program for f in module.functions.values() if f.is_public]
     used = set(waiting)
     while waiting:
-        callees = {op["callee"].program for op in waiting.pop().walk() if "callee" in op.attributes} - used
+        callees = {op["callee"].program for op in waiting.pop().walk() if _is_call(op)} - used
         used |= callees
         waiting += callees
     return dataclasses.replace(module, functions={name: f for name, f in module.functions.items() if f.program in used})
@@ -98,7 +102,7 @@ def _expanding(wanted: Callable[[Op], bool]) -> Callable[[Program], Program]:
 @_pass("inline")
 def inline(module: Module) -> Module:
     """Replace each call by its function's body, and drop the private functions."""
-    return _without_unused_functions(each_function(module, _expanding(lambda op: "callee" in op.attributes)))
+    return _without_unused_functions(each_function(module, _expanding(_is_call)))
 
 
 @_pass("canonicalize")
@@ -139,7 +143,7 @@ def decompose(module: Module) -> Module:
 
     def is_derived(op: Op) -> bool:
         is_core = op.kind.name.startswith("stablehlo.") and op.kind.evaluate and op.kind.name != "stablehlo.custom_call"
-        return not is_core and "callee" not in op.attributes and op.kind is not ops.optimization_barrier
+        return not is_core and not _is_call(op) and op.kind is not ops.optimization_barrier
 
     return each_function(module, _expanding(is_derived))
 

@@ -25,6 +25,7 @@ _NEXT = re.compile(r"[%@#!^]?[\w$.]{1,40}|.", re.DOTALL)
 _ESCAPE = re.compile(rb"\\([0-9a-fA-F]{2}|.)")
 _ESCAPED = {b"n": b"\n", b"t": b"\t", b'"': b'"', b"\\": b"\\"}
 _BRACKET = re.compile(rf"{QUOTED}|->|>=|//[^\n]*|[][<>(){{}}\"]")
+_NO_BYTE = re.compile("[\ud800-\udc7f\udd00-\udfff]")  # the other surrogates stand for bytes that are not UTF-8
 _CLOSERS = {"<": ">", "(": ")", "[": "]", "{": "}"}
 
 
@@ -32,7 +33,8 @@ class Source:
     """A text and the name of its file. `first_line` is for a text that is one part of the file."""
 
     def __init__(self, text: str, file: str = "<text>", first_line: int = 1) -> None:
-        self.text, self.file, self.first_line = text, file, first_line
+        self.text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+        self.file, self.first_line = file, first_line
 
     @functools.cached_property
     def _line_starts(self) -> list[int]:
@@ -67,7 +69,7 @@ def quote(text: str) -> str:
     """A string literal. Every byte outside printable ASCII is escaped."""
     if text.isascii() and text.isprintable() and '"' not in text and "\\" not in text:
         return f'"{text}"'
-    raw = text.encode("utf-8", "surrogateescape")
+    raw = _NO_BYTE.sub("\ufffd", text).encode("utf-8", "surrogateescape")
     return '"' + "".join(chr(b) if 32 <= b < 127 and b not in b'"\\' else f"\\{b:02X}" for b in raw) + '"'
 
 
@@ -81,7 +83,7 @@ class Scanner:
 
     def __init__(self, source: Source) -> None:
         self.source, self.text, self.depth = source, source.text, 0
-        self.move(int(self.text.startswith("\ufeff")))
+        self.move(0)
 
     def move(self, position: int) -> None:
         self.position: int = SPACE.match(self.text, position).end()  # type: ignore[union-attr]

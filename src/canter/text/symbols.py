@@ -100,7 +100,7 @@ def read_sizes(text: Any, known: Mapping[str, Size]) -> list[Size]:
 
     def factor(depth: int) -> Size:
         token = tokens.pop() if tokens[-1] else ""
-        if token.isdigit() and len(token) < 40:
+        if token.isascii() and token.isdigit() and len(token) < 40:
             return int(token)
         if token in sizes.FUNCTIONS and depth < 32 and accept("("):
             arguments = listed(depth + 1)
@@ -134,6 +134,8 @@ def read_sizes(text: Any, known: Mapping[str, Size]) -> list[Size]:
 def bounded(size: Size) -> Size:
     if sum(len(monomial) + 1 for monomial, _ in sizes.terms(size)) > MAX_TERMS:
         raise FormatError(f"a symbolic size has more than the limit of {MAX_TERMS} terms and factors")
+    if any(abs(coefficient) > 2**63 - (coefficient > 0) for _, coefficient in sizes.terms(size)):
+        raise FormatError("a number in a symbolic size does not fit in 64 bits")
     return size
 
 
