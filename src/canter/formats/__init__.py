@@ -11,6 +11,7 @@ from types import ModuleType
 from canter.core import Function
 from canter.errors import ArgumentError, FormatError, InvalidValueError
 from canter.formats.files import reporting
+from canter.program import paused_collection
 
 _MODULES = {".onnx": "onnx", ".mlir": "stablehlo", ".mlirbc": "stablehlo", ".canter": "artifact"}
 
@@ -34,7 +35,7 @@ def load(path: str | os.PathLike[str], name: str | None = None, trust: bool = Fa
     Machine code stored in a `.canter` file is used only with `trust=True`: it can do whatever a program can.
     """
     format = format_of(path)
-    with reporting("read", path):
+    with reporting("read", path), paused_collection():
         return _module(format).load(Path(path), name, **({"trust": trust} if format == "artifact" else {}))
 
 
