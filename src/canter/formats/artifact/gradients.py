@@ -14,7 +14,6 @@ from canter.core import Function, as_value
 from canter.core.tracing import traced
 from canter.errors import UnsupportedError
 from canter.program import Program, Replay, Value, build, inline, match_symbols, symbols_in
-from canter.transforms.linear_call import linear_call
 
 
 def _inexact(values: Sequence[Any]) -> list[Any]:
@@ -58,6 +57,7 @@ def fits(gradient: Program, program: Program) -> bool:
 
 def tangent_rule(program: Program, read_gradient: Callable[[], Program]) -> ops.TangentRule:
     """The derivative that a stored gradient function defines. It is read when it is first needed."""
+    from canter.transforms.linear_call import linear_call  # most loads need no transform, and start sooner without
 
     def applied(block: Program, values: Sequence[Value]) -> Sequence[Value]:
         return Replay(symbols=match_symbols(block.parameter_types, [x.type for x in values])).inline(block, values)
