@@ -3,7 +3,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-models lint
+YARDSTICK := ../shared/yardstick
+
+.PHONY: demo test conformance test-models bench lint
 
 demo: $(VENV)/.examples
 	$(BIN)/python examples/embed_sentences.py
@@ -11,9 +13,18 @@ demo: $(VENV)/.examples
 test: $(VENV)/.dev
 	$(BIN)/python -m pytest -q -n 2
 
-test-models: $(VENV)/.dev
-	$(BIN)/python -m pip install -q torch==2.13.0 transformers
+conformance: $(VENV)/.dev
+ifeq ($(wildcard $(YARDSTICK)),)
+	@echo "Skipping the conformance suites: $(YARDSTICK) is absent."
+else
+	$(BIN)/python -m pytest -q -n 2 -m conformance
+endif
+
+test-models: $(VENV)/.peers
 	$(BIN)/python -m pytest -q -m models
+
+bench: $(VENV)/.peers
+	$(BIN)/python benchmarks/run.py
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -21,8 +32,13 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+$(VENV)/.peers: $(VENV)/.dev
+	$(BIN)/python -m pip install -q torch==2.13.0 transformers
+	touch $@
+
 # The stamp's name is the extra to install.
 $(VENV)/.%: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install -q -e '.[$*]'
+	$(BIN)/python -m compileall -q src
 	touch $@

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 from typing import Any
 
@@ -18,6 +19,10 @@ def fingerprint(program: Block) -> str:
     numbers: dict[Value, int] = {}
     anonymous: dict[Symbol, int] = {}
 
+    @functools.lru_cache(maxsize=None, typed=True)
+    def spell_once(item: Any) -> str:
+        return repr(spell(item))
+
     def spell(item: Any) -> Any:
         match item:
             case int() | str() | None:
@@ -28,7 +33,7 @@ def fingerprint(program: Block) -> str:
                 numbers.update((value, len(numbers)) for value in item.parameters)
                 lines = [spell(item.parameter_types)]
                 for op in item.ops:
-                    attributes = [(name, spell(op[name])) for name in sorted(op.attributes)]
+                    attributes = [(n, spell(op[n]) if op.regions else spell_once(op[n])) for n in sorted(op.attributes)]
                     location = op.location if op.kind.has_effect else None
                     lines.append((op.kind.name, [numbers[value] for value in op.operands], attributes, location))
                     numbers.update((value, len(numbers)) for value in op.results)

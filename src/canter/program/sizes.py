@@ -67,10 +67,10 @@ class Poly:
         return self is other or (isinstance(other, Poly) and self._hash == other._hash and self.terms == other.terms)
 
     def __add__(self, other: Size) -> Size:
-        return _add(self, other) if isinstance(other, int | Poly) else NotImplemented
+        return _add(self, other) if isinstance(other, _SIZES) else NotImplemented
 
     def __mul__(self, other: Size) -> Size:
-        return _multiply(self, other) if isinstance(other, int | Poly) else NotImplemented
+        return _multiply(self, other) if isinstance(other, _SIZES) else NotImplemented
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -129,6 +129,7 @@ class Poly:
         return text[3:] if text[1] == "+" else "-" + text[3:]
 
 
+_SIZES = (int, Poly)
 Size: TypeAlias = int | Poly
 Shape: TypeAlias = tuple[Size, ...]
 
@@ -390,7 +391,12 @@ def bounds(size: Size) -> tuple[float, float]:
 
 def at_most(a: Size, b: Size) -> bool:
     """Whether `a <= b` is certain."""
-    return a <= b if isinstance(a, int) and isinstance(b, int) else _never_negative(b - a, 4)
+    return a <= b if isinstance(a, int) and isinstance(b, int) else _at_most(a, b)
+
+
+@_remember
+def _at_most(a: Size, b: Size) -> bool:
+    return _never_negative(b - a, 4)
 
 
 def differ(a: Size, b: Size) -> bool:

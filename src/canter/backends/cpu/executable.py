@@ -55,9 +55,9 @@ class CpuExecutable:
             self._image = Image.from_bytes(data)
         if self._image is None:
             with paused_collection(), Batch(Module(self.target), runtime.thread_count() - 1) as batch:
+                batch.meanwhile(meanwhile)
                 image = self.assembled(batch)[1]
                 batch.submit(is_last=True)
-                meanwhile()
                 image.objects = batch.finish()
             cache.write(self.key, image.to_bytes())
             self._image = image

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from canter.backends.cpu.llvm import engine
@@ -27,6 +29,13 @@ class Batch:
     def __exit__(self, *exception: object) -> None:
         if self._pool:
             self._pool.shutdown(cancel_futures=True)
+            # Each helper has a heap of its own, which nothing else would use again.
+            getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
+
+    def meanwhile(self, work: Callable[[], object]) -> None:
+        """Start on other work, if there is a helper for it. Whoever needs the result must see to it being done."""
+        if self._pool:
+            self._pool.submit(work)
 
     def submit(self, is_last: bool = False) -> None:
         """Start on the functions written so far, which must be whole."""

@@ -148,6 +148,7 @@ class Fuser:
 
     def store(self, x: Tensor, strides: Shape | None = None) -> Tensor:
         """Compute a tensor into a new buffer, with these strides or else in the order of its inputs."""
+        strides = row_major(x.shape) if x.op and x.op.kind is primitives.pack else strides
         variables, at, (value,) = iterate(x.shape, lambda read, at: [read(x, at)])
         loops = list(itertools.chain(*variables))
         lead = leading_load([value], loops)
