@@ -49,7 +49,11 @@ def split(program: Program, fixed: int) -> Split:
             and all(x in made_from for x in op.inputs)
             and all(isinstance(x.type, TensorType) for x in op.results)
         ):
-            made_from.update(dict.fromkeys(op.results, sum(made_from[x] for x in op.inputs)))
+            total = sum(made_from[x] for x in op.inputs)
+            # Panels are always stored, so whatever follows from them is weighed against their size.
+            made_from.update(
+                dict.fromkeys(op.results, min(total, _bytes(op.result)) if op.kind is primitives.pack else total)
+            )
         else:
             continue
         early.append(op)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from canter import dtypes, ops
 from canter.backends.cpu import primitives
+from canter.backends.cpu.legalize import narrow_weights
 from canter.dtypes import DType, int8, int16, int32, uint8
 from canter.program import OpKind, Value, sizes
 
@@ -26,15 +27,6 @@ def as_operand(x: Value, result: DType, work: DType) -> Value:
         result != dtypes.bool_ and not dtypes.is_a(x.dtype, dtypes.INEXACT)
     )
     return ops.cast(x if is_exact else ops.cast(x, ops.working_dtype(result)), work)
-
-
-def _is_widened(x: Value, depth: int = 6) -> bool:
-    """Whether the value is expanded from one of a narrower type, as quantized weights are."""
-    if x.op is None or depth == 0:
-        return False
-    if x.op.kind is ops.convert and x.op.operands[0].dtype.itemsize < x.dtype.itemsize:
-        return True
-    return any(_is_widened(each, depth - 1) for each in x.op.operands if each.type.size == x.type.size)
 
 
 def _dot_general(legalizer: Legalizer, lhs: Value, rhs: Value, *, dtype: DType | None, **axes: Any) -> Value | None:
@@ -66,7 +58,14 @@ def _dot_general(legalizer: Legalizer, lhs: Value, rhs: Value, *, dtype: DType |
         and not legalizer.target.is_arm
     )
     # One row reads each weight once, so narrow weights are best read as they are and expanded in registers.
-    if n == 1 or is_tiny or (m == 1 and not is_bytes and (is_along_depth or _is_widened(b))):
+    is_narrow = m == 1 and not is_bytes and narrow_weights.is_widened(b)
+    if (
+        is_narrow
+        and sizes.product(batch) == 1
+        and (row := narrow_weights.row_product(legalizer, ops.reshape(a, shape=(k,)), ops.reshape(b, shape=(k, n))))
+    ):
+        result = row
+    elif n == 1 or is_tiny or is_narrow or (m == 1 and not is_bytes and is_along_depth):
         result = _multiply_and_sum(a, b, len(batch), len(rows), len(columns))
     elif is_bytes:
         result = _byte_product(
