@@ -59,7 +59,7 @@ def split(program: Program, fixed: int) -> Split:
         early.append(op)
 
     def is_worth_storing(value: Value) -> bool:
-        """Not a view, which costs nothing to read, and nothing much larger than its sources, which is slower to read."""
+        """Not a view, which costs nothing to read, nor much larger than its sources, which is slower to read."""
         op = value.op
         if op is None or _is_table(op) or (op.kind is primitives.pack and made_from[value]):
             return True

@@ -15,7 +15,7 @@ from canter import dtypes, ops
 from canter.backends.cpu import primitives
 from canter.dtypes import int8, int32
 from canter.ops.bits import width
-from canter.program import Op, Value, sizes
+from canter.program import Op, Value, sizes, symbols_in
 
 if TYPE_CHECKING:
     from canter.backends.cpu.legalize import Legalizer
@@ -53,8 +53,9 @@ def _rebuilt(x: Value, change: Callable[[Value], Value], views: tuple[Op, ...] =
 def _run(x: Value, axis: int) -> int:
     """A divisor of the dimension such that the value is constant within each aligned run of so many elements."""
     op, shape = x.op, list[Any](x.shape)
-    if op is None or op.kind not in _VIEWS or not (source := op.operands[0]).type.is_static:
+    if op is None or op.kind not in _VIEWS or symbols_in(op):
         return 1
+    source = op.operands[0]
     if op.kind is ops.transpose:
         return _run(source, op["permutation"][axis])
     if op.kind is ops.slice:
