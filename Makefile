@@ -33,7 +33,7 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 
 $(VENV)/.peers: $(VENV)/.dev
-	$(BIN)/python -m pip install -q torch==2.13.0 transformers
+	$(BIN)/python -m pip install -q torch==2.13.0 transformers onnxscript
 	touch $@
 
 # The stamp's name is the extra to install.
