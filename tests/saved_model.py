@@ -1,4 +1,4 @@
-"""A small model that uses every part of the `.canter` format. `version1.canter` was saved from it."""
+"""A small model that uses every part of the `.canter` format. `version1.canter` was saved from it, and stays."""
 
 import numpy as np
 

@@ -40,7 +40,7 @@ def saved(tmp_path_factory):
     return path
 
 
-@pytest.fixture(params=["saved now", "saved again"])
+@pytest.fixture(params=["saved now", "saved again", "version 1"])
 def whole(request, saved, tmp_path):
     if request.param == "saved now":
         return saved
