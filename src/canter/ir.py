@@ -120,7 +120,7 @@ def walk(item: Module | Program | Function) -> Iterator[Op]:
 
 def function(item: Module | Program, name: str | None = None) -> Function:
     """A `Function` that runs the program, or one function of the module: by default `main`, or the only one."""
-    from canter.formats.stablehlo import function_of
+    from canter.core.imported import function_of
 
     module = _module(item)
     public = [each for each, f in module.functions.items() if f.is_public]

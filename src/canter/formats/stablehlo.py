@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from canter import ops, text, tree
-from canter.core import Function, TensorSpec, host_array
+from canter.core import Function, host_array
+from canter.core.imported import function_of
 from canter.errors import FormatError, UnsupportedError, printable
 from canter.formats.files import replacing, reporting
-from canter.program import Builder, Literal, Program, TensorType, TokenType, TupleType, Value, inline
+from canter.program import Builder, Literal, Program, inline
 
 _BYTECODE = b"ML\xefR"
 
@@ -47,26 +48,10 @@ def decode(data: bytes, file: str) -> str:
 def load(path: Path, name: str | None) -> Function:
     with reporting("read", path):
         data = path.read_bytes()
-    return function_of(text.parse_function(decode(data, str(path)), str(path), name))
-
-
-def function_of(source: text.Func) -> Function:
-    """A function without calls as a `Function`. Its tuples become Python's, and its tokens `None`."""
-    program = source.program
+    source = text.parse_function(decode(data, str(path)), str(path), name)
     if "canter.signature" in source.attributes:
-        return _with_signature(program, source.attributes["canter.signature"])
-    names = [str(each.get("canter.name", "")) for each in source.parameter_attributes]
-    if len({*names} - {""}) != len(program.parameters):
-        names = [f"arg{index}" for index in range(len(program.parameters))]
-    inputs, outputs = list(program.parameters), list(program.results)
-    if not all(isinstance(x.type, TensorType) for x in inputs + outputs):
-        with Builder() as builder:
-            inputs, packed = _unzipped([_parameter(builder, x.type) for x in inputs])
-            outputs = [*map(_unpacked, inline(program, packed))]
-            program = builder.finish(tree.leaves(outputs))
-    specs = [tree.map(lambda x, name=name: TensorSpec.of(x.type, name), each) for name, each in zip(names, inputs)]
-    results = tree.map(lambda x: TensorSpec.of(x.type), outputs[0] if len(outputs) == 1 else tuple(outputs))
-    return Function(program, dict(zip(names, specs)), results)
+        return _with_signature(source.program, source.attributes["canter.signature"])
+    return function_of(source)
 
 
 def _with_signature(program: Program, signature: Any) -> Function:
@@ -77,32 +62,6 @@ def _with_signature(program: Program, signature: Any) -> Function:
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError):
         hint = "If the function's parameters or results were changed, remove the attribute."
         raise FormatError("the attribute canter.signature does not describe its function", hint=hint) from None
-
-
-def _unzipped(pairs: list[tuple[Any, Value]]) -> tuple[list[Any], list[Value]]:
-    return [first for first, _ in pairs], [second for _, second in pairs]
-
-
-def _parameter(builder: Builder, type: Any) -> tuple[Any, Value]:
-    """A tree of tensor parameters, and the value of this type that they form."""
-    if isinstance(type, TupleType):
-        leaves, elements = _unzipped([_parameter(builder, each) for each in type.elements])
-        return tuple(leaves), ops.tuple_(*elements)
-    if isinstance(type, TokenType):
-        return None, ops.after_all()
-    return (_tensor(builder.parameter(type)),) * 2
-
-
-def _unpacked(x: Value) -> Any:
-    if isinstance(x.type, TupleType):
-        return tuple(_unpacked(ops.get_tuple_element(x, index=index)) for index in range(len(x.type.elements)))
-    return None if isinstance(x.type, TokenType) else _tensor(x)
-
-
-def _tensor(x: Value) -> Value:
-    if not isinstance(x.type, TensorType):
-        raise UnsupportedError(f"a function cannot take or give a {printable(str(x.type))}")
-    return x
 
 
 def _described(function: Function) -> text.Func:
