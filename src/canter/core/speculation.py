@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterator, Mapping
 from typing import Any, NoReturn
 
-from canter import ops
+from canter import ops, tree
 from canter.errors import TracingError
 from canter.program import Op, Program, Symbol, caller, sizes
 
@@ -29,6 +29,17 @@ def is_speculating() -> bool:
 
 def needs_number(number: Any) -> NoReturn:
     raise sizes.undecided(f"the value of {number.describe()}").at(caller())
+
+
+def notice_static_sizes(results: tree.Structure) -> None:
+    """A size in a node's static data would outlive the trace. Hashing a size asks for its value, which is witnessed."""
+
+    def visit(kind: type, data: Any, children: Any) -> None:
+        for item in tree.leaves(data):
+            with contextlib.suppress(TypeError):
+                hash(item)
+
+    results.walk(range(results.num_leaves), visit)
 
 
 def assumptions(program: Program) -> list[Op]:

@@ -14,7 +14,7 @@ from canter.core import dlpack
 from canter.core.array import Array, Tracer, WeakArray, leaked, wrap
 from canter.core.concrete import concrete, standing_for
 from canter.core.dimension import Dimension
-from canter.core.speculation import is_speculating
+from canter.core.speculation import is_speculating, notice_static_sizes
 from canter.errors import ArgumentError, CanterError, InvalidValueError, OutOfMemoryError
 from canter.program import Block, Builder, OpKind, TensorType, Value, active_builder, build, caller, current_builder
 
@@ -146,8 +146,7 @@ def trace_block(
         with standing_for(builder.parameters, known) if known else contextlib.nullcontext():
             leaves, structure = tree.flatten(function(*arguments))
         if builder.parent is None and is_speculating():
-            with contextlib.suppress(TypeError):
-                hash(structure)  # a size in a node's static data would outlive the trace, and hashing it is noticed
+            notice_static_sizes(structure)
         results = [as_array(leaf) for leaf in leaves]
         return builder.finish([*map(as_value, results)]), structure, [x.weak for x in results]
 

@@ -1,15 +1,12 @@
-"""Passes from program to program."""
+"""Passes from program to program. `batch`, `jvp`, `linearize` and `transpose` load their rules on first use."""
 
-from canter.transforms import (  # each fills a table of rules
-    batched_control,
-    batched_ops,
-    combining,
-    control_derivatives,
-    control_transposes,
-    derivatives,
-    sharded,
-    transposes,
-)
-from canter.transforms.batching import batch
-from canter.transforms.forward import jvp, linearize
-from canter.transforms.reverse import transpose
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+
+def __getattr__(name: str) -> Any:
+    if name not in ("batch", "jvp", "linearize", "transpose"):
+        raise AttributeError(f"module 'canter.transforms' has no attribute {name!r}")
+    return getattr(importlib.import_module("canter.transforms.rules"), name)
