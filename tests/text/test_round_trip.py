@@ -144,9 +144,10 @@ def test_checks_keep_their_message_and_place(tmp_path):
     for each in (function, ct.load(tmp_path / "f.mlir")):
         with pytest.raises(ct.ShapeError) as caught:
             each.evaluate(np.zeros(5, np.float32))
-        messages.append(str(caught.value))
+        messages.append(f"{caught.value.message} at {caught.value.location}")
     assert messages[0] == messages[1]
     assert "test_round_trip.py" in messages[0]
+    assert '["test_round_trip.py", ' in (tmp_path / "f.mlir").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("dtype", [row.numpy for row in ct.dtypes.TABLE], ids=ct.dtypes.name)

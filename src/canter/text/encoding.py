@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -45,7 +46,8 @@ def decode(item: Any, known: Mapping[str, Size], region: Callable[[int], Block])
 
 
 def encode_location(location: Location) -> tuple[str, int, int, str]:
-    return location.file, location.line, location.column, location.label
+    """The file's folder is left out: it would tell of the writer's machine, and differ between checkouts."""
+    return os.path.basename(location.file), location.line, location.column, location.label
 
 
 def decode_location(item: Any) -> Location:

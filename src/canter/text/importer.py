@@ -235,7 +235,9 @@ class FunctionImporter:
             if not self.fold and node.name != "stablehlo.custom_call":
                 kept = tuple((key, item) for key, item in extras.items() if not key.startswith("canter."))
                 name = dynamic.PLAIN_FORMS.get(node.name, [_ALIASES.get(node.name, node.name)])[0]
-                builder.location = AnnotatedLocation(*encoding.encode_location(location), name, kept)
+                builder.location = AnnotatedLocation(
+                    location.file, location.line, location.column, location.label, name, kept
+                )
             return False
         require(len(node.results) == 1, "an op that computes sizes has one result", FormatError)
         (slot,) = node.results
