@@ -7,7 +7,7 @@ A model that slices 512 positions to `n` and adds them to `n` tokens fails for e
 from __future__ import annotations
 
 import bisect
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 
 from canter import ops
@@ -40,13 +40,31 @@ def implied(op: Op, inputs: Collection[Symbol]) -> tuple[Symbol, Size] | None:
 
     low, high = symbol.min or 0, symbol.max
     values = range(low, (LARGEST_SIZE if high is None else high) + 1)
+    hints = {*_constants(left), *_constants(right)}
     if always_fails(values[-1], high):
-        high = low + bisect.bisect_left(values, True, key=lambda n: always_fails(n, symbol.max)) - 1
+        high = _first(values, lambda n: always_fails(n, symbol.max), hints) - 1
     if always_fails(low, low):
-        low += bisect.bisect_left(values, True, key=lambda n: not always_fails(values[0], n))
+        low = _first(values, lambda n: not always_fails(values[0], n), hints)
     if (low, high) == (symbol.min, symbol.max) or low > (LARGEST_SIZE if high is None else high):
         return None
     return symbol, low if low == high else sizes.of(replace(symbol, min=low, max=high))
+
+
+def _constants(size: Size) -> Iterator[int]:
+    """The magnitudes of the numbers that are written in a size."""
+    for atoms, coefficient in sizes.terms(size):
+        yield abs(coefficient)
+        for atom in atoms:
+            if not isinstance(atom, Symbol):
+                yield from (*_constants(atom.left), *_constants(atom.right))
+
+
+def _first(values: range, holds: Callable[[int], bool], hints: Collection[int]) -> int:
+    """Where a test starts to hold, or the range's end. Each test is a proof, so those next to the hints go first."""
+    near = sorted({n for hint in hints for n in (hint - 1, hint, hint + 1) if n in values})
+    at = bisect.bisect_left(near, True, key=holds)
+    between = range(near[at - 1] + 1 if at else values.start, near[at] if at < len(near) else values.stop)
+    return between.start + bisect.bisect_left(between, True, key=holds)
 
 
 def defined_bounds(program: Block) -> dict[Symbol, Symbol]:

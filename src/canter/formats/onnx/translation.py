@@ -85,7 +85,7 @@ class Translation:
         return self.key
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
-        """What `make` gave for this key in this block or one around it. The builder merges no ops with regions."""
+        """What `make` gave for this key in this block or one around it. The builder merges only within a block."""
         for builder in _open_builders():
             if (builder, key) in self._made:
                 return self._made[builder, key]

@@ -42,10 +42,6 @@ def _index_range(indices: Value) -> tuple[Size, Size] | None:
 
 def checked_indices(indices: Value, size: Size, axis: int) -> Value:
     """The indices counted from the start. The run stops if one lies outside the dimension."""
-    return current_translation().once(("checked", indices, size), lambda: _checked(indices, size, axis))
-
-
-def _checked(indices: Value, size: Size, axis: int) -> Value:
     span = _index_range(indices)
     inside = span is not None and sizes.at_most(-size, span[0]) and sizes.at_most(span[1] + 1, size)
     if span and inside and span[0] == 0:
