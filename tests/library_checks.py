@@ -4,6 +4,7 @@ import functools
 import zlib
 
 import numpy as np
+import pytest
 
 import canter as ct
 import canter.numpy as cnp
@@ -13,6 +14,11 @@ def normal(*shape, dtype=np.float64, seed=0):
     rng = np.random.default_rng(zlib.crc32(repr((shape, seed)).encode()))
     real, imaginary = rng.standard_normal((2, *shape))
     return np.asarray(real + 1j * imaginary if np.dtype(dtype).kind == "c" else real).astype(dtype)
+
+
+def marked(names, costly):
+    """The names as parameters, with the costly ones left to `make conformance`."""
+    return [pytest.param(name, marks=[pytest.mark.conformance] * (name in costly)) for name in names]
 
 
 def assert_close(actual, expected, tolerance=None, absolute=None):

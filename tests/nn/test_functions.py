@@ -55,6 +55,7 @@ def test_kinks_and_nan():
     assert_close(evaluated(ct.grad(lambda x: ct.nn.softmax(x, where=nowhere)[0]), X), np.zeros(12))
 
 
+@pytest.mark.conformance
 def test_initializers_are_jaxs():
     def every(library):
         i, key = library.nn.initializers, library.random.key(1)

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from library_checks import Table, assert_close, check_gradient, evaluated, normal
+from library_checks import Table, assert_close, check_gradient, evaluated, marked, normal
 
 import canter as ct
 import canter.numpy as cnp
@@ -66,6 +66,7 @@ SMOOTH = {
     "vectors": (lambda la, v: [la.outer(v, v), la.cross(v[:3], v[1:])], V),
 }
 OTHERS = {"matrix_rank": (lambda la, a: la.matrix_rank(a), LOW_RANK), "pinv low rank": (SMOOTH["pinv"][0], LOW_RANK)}
+COSTLY = ["eig", "svd full", "eigh complex", "matrix_norm", "lstsq", "svdvals", "pinv"]
 TABLE = Table(
     {
         name: (lambda *xs, f=f: f(cnp.linalg, *xs), lambda *xs, f=f: f(np.linalg, *xs), *args)
@@ -80,12 +81,12 @@ def test_every_case_compiled():
     TABLE.check_all_compiled()
 
 
-@pytest.mark.parametrize("name", TABLE.cases)
+@pytest.mark.parametrize("name", marked(TABLE.cases, COSTLY))
 def test_values(name):
     TABLE.check(name)
 
 
-@pytest.mark.parametrize("name", SMOOTH)
+@pytest.mark.parametrize("name", marked(SMOOTH, COSTLY))
 def test_gradients(name):
     function, oracle, *args = TABLE.cases[name]
     check_gradient(function, *args, oracle=oracle)
@@ -133,6 +134,7 @@ def test_one_compile_factorises_hard_matrices_of_any_shape(name, factorise):
             assert_close(basis.T @ basis, np.eye(basis.shape[1]), 2e-6)
 
 
+@pytest.mark.conformance
 def test_hard_eigenproblems():
     a = np.stack([np.roll(np.eye(6), 1, 0), np.eye(6, k=1) + 2 * np.eye(6), np.zeros((6, 6)), HARD["graded"]])
     w, v = map(np.asarray, ct.jit(cnp.linalg.eig)(a))

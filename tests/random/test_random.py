@@ -1,7 +1,9 @@
+import functools
+
 import jax
 import numpy as np
 import pytest
-from library_checks import assert_close, evaluated, normal
+from library_checks import assert_close, evaluated, marked, normal
 from scipy import special, stats
 
 import canter as ct
@@ -34,22 +36,28 @@ ROUNDED = {
 }
 
 
-def every_sample(r, seed):
-    return {name: draw(r, r.key(seed)) for name, draw in (EXACT | ROUNDED).items()}
+BASIC = ("key", "split", "fold_in", "bits", "uniform", "normal")
+DERIVED = tuple(name for name in EXACT | ROUNDED if name not in BASIC)
 
 
-@pytest.fixture(scope="module")
-def samples():
-    seed = np.int32(-42)
-    batch = evaluated(ct.vmap(lambda seed: every_sample(random, seed)), np.array([1, seed], np.int32))
-    ours = every_sample(random, -42), ct.jit(lambda seed: every_sample(random, seed))(seed)
-    return jax.jit(lambda seed: every_sample(jax.random, seed))(seed), *ours, ct.tree.map(lambda x: x[1], batch)
+@functools.cache
+def samples(names):
+    """JAX's samples, then ours: eager, compiled and batched."""
+
+    def draw(r, seed):
+        return {name: (EXACT | ROUNDED)[name](r, r.key(seed)) for name in names}
+
+    seed, ours = np.int32(-42), functools.partial(draw, random)
+    batch = evaluated(ct.vmap(ours), np.array([1, seed], np.int32))
+    theirs = jax.jit(functools.partial(draw, jax.random))(seed)
+    return theirs, ours(-42), ct.jit(ours)(seed), ct.tree.map(lambda x: x[1], batch)
 
 
-@pytest.mark.parametrize("name", EXACT | ROUNDED)
-def test_samples_are_jaxs(name, samples):
-    for ours in samples[1:]:
-        for a, b in zip(ct.tree.leaves(ours[name]), ct.tree.leaves(samples[0][name]), strict=True):
+@pytest.mark.parametrize("name", marked(EXACT | ROUNDED, DERIVED))
+def test_samples_are_jaxs(name):
+    theirs, *each_way = samples(BASIC if name in BASIC else DERIVED)
+    for ours in each_way:
+        for a, b in zip(ct.tree.leaves(ours[name]), ct.tree.leaves(theirs[name]), strict=True):
             assert a.dtype == b.dtype
             np.testing.assert_array_equal(a, b) if name in EXACT else assert_close(a, b)
 
@@ -99,6 +107,7 @@ def test_samples_follow_their_distribution(name):
         assert abs(observed - law(*each).cdf(points.astype(float))).max() < 1.95 / N**0.5  # Kolmogorov's 0.1% level
 
 
+@pytest.mark.conformance
 def test_rejection_is_the_same_compiled_and_batched():
     def draw(key):
         return random.gamma(key, P), random.poisson(key, 60 * P)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import scipy.linalg
-from library_checks import Table, check_gradient, normal
+from library_checks import Table, check_gradient, marked, normal
 
 import canter as ct
 
@@ -41,12 +41,12 @@ def test_every_case_compiled():
     TABLE.check_all_compiled()
 
 
-@pytest.mark.parametrize("name", TABLE.cases)
+@pytest.mark.parametrize("name", marked(TABLE.cases, ["singular", "eigh", "lu_solve"]))
 def test_values(name):
     TABLE.check(name)
 
 
-@pytest.mark.parametrize("name", TABLE.cases)
+@pytest.mark.parametrize("name", marked(TABLE.cases, ["singular", "eigh", "lu_solve"]))
 def test_gradients(name):
     function, oracle, *args = TABLE.cases[name]
     check_gradient(function, *args, oracle=oracle)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import scipy.stats
-from library_checks import Table, assert_close, check_gradient, evaluated, normal
+from library_checks import Table, assert_close, check_gradient, evaluated, marked, normal
 
 import canter as ct
 from canter.scipy import stats
@@ -58,7 +58,7 @@ def test_every_case_compiled():
     TABLE.check_all_compiled(tolerance=1e-9)
 
 
-@pytest.mark.parametrize("name", TABLE.cases)
+@pytest.mark.parametrize("name", marked(TABLE.cases, ["gamma", "t", "truncnorm", "nbinom"]))
 def test_values(name):
     TABLE.check(name, eager=name not in ("t", "chi2", "beta", "binom", "nbinom", "poisson"), tolerance=1e-9)
 
