@@ -139,7 +139,7 @@ def test_sizes_that_vary_become_symbolic(sizes, compiles):
     [
         lambda x: sum(x[i] for i in range(len(x))),
         lambda x: x * (2 if x.shape[0] > 3 else 5),
-        lambda x: x * x.shape[0] ** -0.5,
+        lambda x: x * float(x.shape[0]) ** -0.5,
         lambda x: x + np.arange(x.shape[0], dtype=np.float32),
     ],
 )
