@@ -384,7 +384,7 @@ def bounds(size: Size) -> tuple[float, float]:
     low: float = 0
     high: float = 0
     for monomial, coefficient in terms(size):
-        term = functools.reduce(_times, map(_atom_bounds, monomial), (coefficient, coefficient))
+        term = functools.reduce(_times, [*map(_atom_bounds, monomial), (coefficient, coefficient)])
         low, high = low + term[0], high + term[1]
     return low, high
 

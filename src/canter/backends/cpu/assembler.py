@@ -168,6 +168,10 @@ class Assembler:
 
     def _effect(self, effect: Effect) -> None:
         op, guard = effect.op, contextlib.nullcontext()
+        if op.kind is ops.entropy:
+            self._reserve(buffer := effect.writes[0])
+            self._step("entropy", self.buffer(buffer), self._bytes(buffer))
+            return
         if effect.defines:
             self._step("read", value := self._cell(), self.buffer(effect.reads[0]))
             self.symbols[effect.defines], (low, high) = value, symbol_limits(effect.defines)
@@ -188,13 +192,13 @@ class Assembler:
         places: dict[tuple[str, Buffer], Cell] = {}
         header = {Launch.BLOCK: self.size(1 << 56), Launch.SCRATCH: self.size(0), Launch.SCRATCH_BYTES: self.size(0)}
         if kernel.rows is None:
-            compiled = [self.compiler.compile(*kernel.stages, None, ())]
-            rows, shares, grain = compiled[0].units, [1], compiled[0].grain
+            compiled = [self.compiler.compile(kernel.stages[0], None, ())]
+            rows, shares, grain = compiled[0].units, list[Size]([1]), compiled[0].grain
         else:
             rows, grain = kernel.rows, ROW_MULTIPLE if any(isinstance(stage, Product) for stage in kernel.stages) else 1
-            block = self._lay_out_scratch(kernel, grain > 1, header, places)
+            block = self._lay_out_scratch(kernel, rows, grain > 1, header, places)
             compiled = [self.compiler.compile(stage, Rows(rows, block), kernel.scratch) for stage in kernel.stages]
-            shares = [sizes.exact_quotient(each.units, rows) for each in compiled]
+            shares = [sizes.floordiv(each.units, rows) for each in compiled]
         calls: list[Any] = []
         resolve: dict[str, Any] = {"size": self.size, "buffer": self.buffer, "word": lambda word: word}
         for each, share in zip(compiled, shares):
@@ -211,11 +215,11 @@ class Assembler:
         self.kernels[self._step("launch", *[fields[field] for field in Launch], *calls)] = kernel
 
     def _lay_out_scratch(
-        self, kernel: Kernel, has_product: bool, header: dict[Launch, Cell], places: dict[Any, Cell]
+        self, kernel: Kernel, rows: Size, has_product: bool, header: dict[Launch, Cell], places: dict[Any, Cell]
     ) -> int:
         """Choose how many rows make a block, and give each scratch buffer its place. Returns a typical block's rows."""
         row_bytes = {
-            buffer: sizes.floordiv(buffer.size * buffer.dtype.itemsize, kernel.rows)
+            buffer: sizes.floordiv(buffer.size * buffer.dtype.itemsize, rows)
             for stage in kernel.stages
             for buffer in stage.writes
         }

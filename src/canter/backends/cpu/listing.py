@@ -4,21 +4,22 @@ from __future__ import annotations
 
 from collections import Counter
 
+from canter import ops
 from canter.backends.cpu.executable import CpuExecutable
 from canter.backends.cpu.llvm import engine
 from canter.backends.cpu.planning.index import extent
 from canter.backends.cpu.planning.stages import Kernel, Nest, Product, Stage
 from canter.errors import InvalidValueError
-from canter.program import Trait
+from canter.program import Op, Trait
+
+
+def computed_ops(stage: Stage) -> list[Op]:
+    """A stage's ops but for views, which many stages share."""
+    return [op for op in stage.sources if op.kind is ops.gather or Trait.REARRANGES not in op.kind.traits]
 
 
 def describe_stage(stage: Stage) -> str:
-    computed = [
-        op
-        for op in stage.sources
-        if op.kind.is_elementwise or Trait.REARRANGES not in op.kind.traits or op.kind.name.endswith("gather")
-    ]
-    counts = Counter(op.kind.name.partition(".")[2] for op in computed)
+    counts = Counter(op.kind.name.partition(".")[2] for op in computed_ops(stage))
     names = " ".join(name if count == 1 else f"{name}×{count}" for name, count in counts.items()) or "copy"
     if isinstance(stage, Product):
         batch = f"{extent(stage.batch)} × " * bool(stage.batch)

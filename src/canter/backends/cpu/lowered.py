@@ -116,7 +116,7 @@ def _key(program: Program, fixed: int, target: Target) -> str | None:
     """None if the program is not worth keeping, or if what it is legalized to may differ from run to run."""
     every = list(program.walk())
     kinds = {op.kind for op in every}
-    varies = kinds & {ops.custom_call, ops.custom_call_with_effect, ops.rng, ops.entropy, ops.custom_derivative}
+    varies = kinds & {ops.custom_call, ops.custom_call_with_effect, ops.custom_derivative}
     if (
         len(every) < FEWEST_OPS
         or varies

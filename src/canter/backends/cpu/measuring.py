@@ -14,7 +14,7 @@ import numpy as np
 from canter import dtypes, ops
 from canter.backends.cpu import runtime
 from canter.backends.cpu.executable import KEEPERS, RUNNABLE, CpuExecutable
-from canter.backends.cpu.listing import describe_stage
+from canter.backends.cpu.listing import computed_ops, describe_stage
 from canter.backends.cpu.planning.expressions import Apply, Buffer
 from canter.backends.cpu.planning.index import extent
 from canter.backends.cpu.planning.stages import Kernel, Nest, Product, Stage
@@ -68,7 +68,7 @@ def _info(kernel: Kernel) -> KernelInfo:
         for buffer in {*stage.reads, *stage.writes} - {*kernel.scratch}:
             # A gather or a slice touches no more elements than its loops have iterations.
             touched[buffer] = sizes.minimum(buffer.size, _iterations(stage)) if isinstance(stage, Nest) else buffer.size
-    locations = dict.fromkeys(op.location for stage in kernel.stages for op in stage.sources if op.location)
+    locations = dict.fromkeys(op.location for stage in kernel.stages for op in computed_ops(stage) if op.location)
     moved = sum(count * buffer.dtype.itemsize for buffer, count in touched.items())
     return KernelInfo(
         "; ".join(map(describe_stage, kernel.stages)), list(locations), sum(map(_flops, kernel.stages)), moved

@@ -74,7 +74,7 @@ def split(program: Program, fixed: int) -> Split:
         if value not in made_from or value in stored or value.op in recomputed:
             continue
         if is_worth_storing(value):
-            stored[value] = None
+            stored.update(dict.fromkeys(value.op.results if value.op else [value]))
         elif value.op:
             recomputed.add(value.op)
             pending += value.op.inputs

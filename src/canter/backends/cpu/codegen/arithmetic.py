@@ -137,9 +137,8 @@ _ON_BITS: dict[OpKind, Callable[..., Reg]] = {
 
 
 def _table(dtype: DType) -> dict[OpKind, Callable[..., Any]]:
-    return {dtypes.BOOL: _BOOLEAN, dtypes.FLOAT: _FLOAT, dtypes.COMPLEX: _COMPLEX}.get(
-        dtypes.info(dtype).kind, _INTEGER
-    )
+    tables: dict[dtypes.Kind, Any] = {dtypes.BOOL: _BOOLEAN, dtypes.FLOAT: _FLOAT, dtypes.COMPLEX: _COMPLEX}
+    return tables.get(dtypes.info(dtype).kind, _INTEGER)
 
 
 def is_native(kind: OpKind, dtype: DType) -> bool:

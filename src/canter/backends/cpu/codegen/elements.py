@@ -152,6 +152,7 @@ class Point:
         """For each part of an element, a pointer or a vector of them; the step between lanes; and which are wanted."""
         scalar, count = _stored_as(node), 1 + (node.dtype.kind == "c")
         (base, stride, spread), inside = self.address(node.index), self._within(node.guards) if node.guards else None
+        step: Size | None
         pointer, step = self.stage.pointer(node.buffer).offset(base * count, scalar), stride * count
         can_shuffle = self.code.target.has_cheap_masks or (self.code.target.has("avx2") and scalar.bits >= 32)
         if spread is not None or step not in (-1, 0, 1, *range(2, WIDEST_SHUFFLE + 1 if can_shuffle else 0)):

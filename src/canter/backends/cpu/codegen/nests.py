@@ -121,9 +121,12 @@ class NestWriter:
         lanes = self.schedule.lanes
         if self.nest.reduction and self.nest.cycles <= LIGHT:
             lanes *= next(factor for factor in (4, 2, 1) if factor == 1 or divides(lanes * factor, *multiples))
-        vector_loop(
-            point, span.var, start, end, lanes, divides(lanes, *multiples), lambda p, _: self._inner(p, inner) or [], []
-        )  # type: ignore[func-returns-value]
+
+        def body(point: Point, state: State) -> State:
+            self._inner(point, inner)
+            return state
+
+        vector_loop(point, span.var, start, end, lanes, divides(lanes, *multiples), body, [])
 
     def _inner(self, point: Point, spans: Sequence[Span]) -> None:
         if spans:

@@ -12,7 +12,7 @@ from canter.backends.cpu.codegen.nests import State, divides, segments, store_al
 from canter.backends.cpu.codegen.product_driver import MOST_ROWS, Field
 from canter.backends.cpu.codegen.schedule import Span, merged, natural_lanes, total
 from canter.backends.cpu.llvm import I64, PTR, Module
-from canter.backends.cpu.planning.expressions import Buffer
+from canter.backends.cpu.planning.expressions import Buffer, Load
 from canter.backends.cpu.planning.index import Var, extent
 from canter.backends.cpu.planning.stages import Product
 from canter.backends.cpu.target import Tile
@@ -24,6 +24,7 @@ THREADS = sizes.Symbol("threads!", 1, 2)  # the frame holds it
 # rereads. Together with the next part, which is being prefetched, they fit an L2 cache of 1 MB.
 CHUNK_BYTES = 128 << 10
 BLOCK_BYTES = 384 << 10
+STREAMED_ELEMENTS = 1 << 17
 ROW_MULTIPLE = 24  # of every tile's rows
 
 _ONCE = Span(Var(-1, 1), 1)
@@ -143,6 +144,20 @@ class ProductWriter:
         *outer, last = merged(nest.variables[: product.epilogue_rows], nest.indices) or [_ONCE]
         column, lanes = nest.variables[-1], min(self.lanes, natural_lanes(nest, code.target))
         results = [load for load in nest.loads if load.buffer is product.result]
+        # A tile's rows lie too far apart for the processor to foresee, so each fetches the lines of the next tile.
+        accesses = [
+            x
+            for x in nest.nodes
+            if isinstance(x, Load) and x not in results and x.is_strided and x.buffer not in scratch
+        ]
+        streamed = [
+            x for x in accesses if x.index.stride(column) == 1 and sizes.typical(x.buffer.size) >= STREAMED_ELEMENTS
+        ]
+        ahead = [
+            Load(x.dtype, x.buffer, x.index + step * product.tile.rows)
+            for x in streamed
+            if (step := x.index.stride(last.var)) != 0
+        ]
         with (
             segments(stage, stage.first, stage.end, last.extent, not outer) as (above, start, end),
             code.loop(start, end) as row,
@@ -153,6 +168,8 @@ class ProductWriter:
 
             def body(point: Point, _: State) -> State:
                 value = code.load(line.offset(point.values[column], self.scalar), self.scalar, point.lanes)
+                for load in ahead:
+                    point.prefetch(load)
                 return store_all(point.given(results, [value] * len(results)), nest)
 
             point = Point(stage, unravel(stage, above, outer) | {last.var: row.index})

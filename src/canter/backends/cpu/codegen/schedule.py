@@ -25,7 +25,7 @@ class Span(NamedTuple):
 class Rows(NamedTuple):
     """The rows of the kernel that a stage is part of, and about how many of them it gets at a time."""
 
-    count: Size
+    extent: Size
     block: int
 
 
@@ -116,7 +116,9 @@ def _access_cycles(nest: Nest, var: Var, lanes: int, squares: Sequence[Load]) ->
         stride = node.index.stride(var)
         is_near = not irregular and isinstance(stride, int) and -1 <= stride <= WIDEST_SHUFFLE
         is_store = node in targets
-        each = 6 if node in squares else 2 * abs(stride) - 1 if is_near else lanes * (3 if is_store else 2)
+        each = (
+            6 if node in squares else 2 * abs(sizes.typical(stride)) - 1 if is_near else lanes * (3 if is_store else 2)
+        )
         cycles += each / (
             max(sizes.typical(sizes.product(v.extent for v in r.variables)), 1)
             if is_store and (r := nest.reduction) and not r.is_running
@@ -129,7 +131,7 @@ def schedule(nest: Nest, target: Target, rows: Rows | None) -> Schedule:
     loops, reduction = merged(nest.variables, nest.indices, nest.ordered), nest.reduction
     reduced = merged(reduction.variables, nest.indices) if reduction else []
     shared = next(
-        (k for k in range(len(loops)) if rows and sizes.exact_quotient(total(loops[:k]), rows.count) is not None),
+        (k for k in range(len(loops)) if rows and sizes.exact_quotient(total(loops[:k]), rows.extent) is not None),
         len(loops),
     )
     natural, work = natural_lanes(nest, target), nest.cycles
@@ -146,7 +148,7 @@ def schedule(nest: Nest, target: Target, rows: Rows | None) -> Schedule:
         length, lanes = max(sizes.typical(span.extent), 1), lanes_for(span)
         if rows and shared and span == loops[shared - 1]:
             length = min(
-                length, rows.block * max(sizes.typical(total(loops[:shared])) // max(sizes.typical(rows.count), 1), 1)
+                length, rows.block * max(sizes.typical(total(loops[:shared])) // max(sizes.typical(rows.extent), 1), 1)
             )
         return (
             -(-length // lanes)

@@ -94,5 +94,5 @@ class StageCompiler:
             grain = (
                 GRAIN if chosen.shared and chosen.loops[chosen.shared - 1].var in (chosen.vector, chosen.across) else 1
             )
-            NestWriter(function, stage, chosen, sizes.floordiv(units, rows.count) if rows else grain).write()
+            NestWriter(function, stage, chosen, sizes.floordiv(units, rows.extent) if rows else grain).write()
         return Compiled(name, list(function.wanted), units, cycles, grain)

@@ -111,7 +111,8 @@ _WINOGRAD = {
         ((1, 1, 1, 0), (0, 1, -1, -1)),
     ),
     4: (
-        ((4, 0, -5, 0, 1, 0), (0, -4, -4, 1, 1, 0), (0, 4, -4, -1, 1, 0), (0, -2, -1, 2, 1, 0), (0, 2, -1, -2, 1, 0), (0, 4, 0, -5, 0, 1)),
+        ((4, 0, -5, 0, 1, 0), (0, -4, -4, 1, 1, 0), (0, 4, -4, -1, 1, 0),
+         (0, -2, -1, 2, 1, 0), (0, 2, -1, -2, 1, 0), (0, 4, 0, -5, 0, 1)),
         np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24,
         ((1, 1, 1, 1, 1, 0), (0, 1, -1, 2, -2, 0), (0, 1, 1, 4, 4, 0), (0, 1, -1, 8, -8, 1)),
     ),
@@ -121,7 +122,7 @@ _WINOGRAD = {
 def _winograd_step(kernel: Value, counts: Shape) -> int | None:
     """The outputs along a tile's edge, where the method pays.
 
-    The transformed kernel is up to four times as large, so it needs enough tiles to hide the time that it takes to read.
+    The transformed kernel is up to four times as large, so there must be enough tiles to hide reading it.
     """
     *window, depth, groups, outputs = kernel.shape
     if (

@@ -34,7 +34,7 @@ def _reduce(legalizer: Legalizer, *operands: Value, dimensions: tuple[int, ...],
         wide = ops.reduce(
             ops.cast(x, work), ops.cast(initial, work), dimensions=dimensions, body=ops.combiner(kind, work)
         )
-        return ops.cast(*wide, x.dtype)
+        return ops.cast(wide[0], x.dtype)
     if (
         kind in (ops.maximum, ops.minimum)
         and x.dtype.kind == "f"

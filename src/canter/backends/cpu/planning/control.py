@@ -92,6 +92,13 @@ def _effect(fuser: Fuser, op: Op, *operands: Tensor) -> tuple[()]:
     return ()
 
 
+@staged(ops.entropy)
+def _entropy(fuser: Fuser, op: Op) -> list[Tensor]:
+    result = _fresh(op.result.type)
+    fuser.add(Effect(op, [], (result.buffer,)))
+    return [result]
+
+
 @staged(ops.define_size)
 def _define_size(fuser: Fuser, op: Op, value: Tensor) -> tuple[()]:
     fuser.add(Effect(op, [fuser.wide_integer(value)], defines=op["symbol"]))

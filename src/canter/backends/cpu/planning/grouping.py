@@ -6,6 +6,7 @@ Stages only ever move later, to just before the first step that reads their resu
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Sequence
@@ -93,7 +94,7 @@ def _rows_as_epilogue(nest: Nest, product: Product) -> int | None:
         return None
     for count in range(len(variables)):
         if extent(variables[:count]) == product.row_count and extent(columns := variables[count:]) == product.columns:
-            pairs = zip(columns, columns[1:])
+            pairs = itertools.pairwise(columns)
             merges = all(index.stride(a) == index.stride(b) * b.extent for a, b in pairs for index in nest.indices)
             return count if merges else None
     return None

@@ -76,6 +76,7 @@ class Index:
     def range(self) -> tuple[Size, Size] | None:
         """The least and the greatest value, if they can be told."""
         low = high = self.offset
+        least: Size
         for term, coefficient in self.terms.items():
             if isinstance(term, Var) or (isinstance(term, Part) and term.is_remainder):
                 least, most = 0, (term.extent if isinstance(term, Var) else term.divisor) - 1

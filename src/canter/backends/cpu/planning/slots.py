@@ -51,7 +51,7 @@ class Slots:
         return slot
 
     def _may_hand_over(self, move: Move) -> bool:
-        """A donated argument is returned as the very array that it is, so it cannot become a result of another shape."""
+        """A donated argument is returned as the very array that it is, so it cannot take another shape."""
         if (position := self.of[move.source].parameter) is None:
             return True
         shape = self._plan.shapes[self._plan.parameters[position]]

@@ -165,11 +165,11 @@ class Move:
 
 @dataclass(eq=False)
 class Effect:
-    """A check, print or size definition, with a dense buffer for each operand."""
+    """A check, print, size definition or draw of entropy, with a dense buffer for each operand and result."""
 
     op: Op
     reads: list[Buffer]
-    writes: tuple[()] = ()
+    writes: tuple[Buffer, ...] = ()
     defines: Symbol | None = None
 
 

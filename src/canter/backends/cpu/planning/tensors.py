@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from canter.backends.cpu.planning.expressions import Buffer, Expr, Load, walk
 from canter.backends.cpu.planning.index import Index, Indices, Part, Var, combine, position, row_major
 from canter.dtypes import DType
 from canter.program import Op, Shape, Size, sizes
 
-T = TypeVar("T")
 Rule = Callable[["Reader", Indices], Expr]
 
 
@@ -117,18 +117,18 @@ def leading_load(roots: Sequence[Expr], variables: Sequence[Var]) -> Load | None
     return max(loads, key=lambda n: (n.buffer.is_product and n.is_strided, sizes.typical(n.buffer.size)), default=None)
 
 
-def in_memory_order(
-    items: Sequence[T], load: Load | None, var: Callable[[T], Var | None] = lambda item: item
-) -> list[T]:  # type: ignore[assignment, return-value]
-    def distance(item: T) -> float:
-        each = var(item)
-        return -abs(sizes.typical(load.index.stride(each))) if load and each else float("-inf")
+def _distance(load: Load | None, var: Var | None) -> float:
+    return abs(sizes.typical(load.index.stride(var))) if load and var else math.inf
 
-    return sorted(items, key=distance)
+
+def in_memory_order(variables: Sequence[Var], load: Load | None) -> list[Var]:
+    return sorted(variables, key=lambda var: -_distance(load, var))
 
 
 def following_strides(shape: Shape, variables: Sequence[Sequence[Var]], load: Load | None) -> Shape:
     """Strides for a new buffer that keep the dimensions in the order that they have in the load."""
-    order = in_memory_order(range(len(shape)), load, lambda axis: variables[axis][-1] if variables[axis] else None)
+    order = sorted(
+        range(len(shape)), key=lambda axis: -_distance(load, variables[axis][-1] if variables[axis] else None)
+    )
     strides = dict(zip(order, row_major([shape[axis] for axis in order])))
     return tuple(strides[axis] for axis in range(len(shape)))

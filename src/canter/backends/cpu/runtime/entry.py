@@ -27,7 +27,13 @@ def python_addresses(capsule_name: bytes) -> list[int]:
     )
     api = ctypes.cast(get_pointer(np._core._multiarray_umath._ARRAY_API, None), ctypes.POINTER(ctypes.c_void_p))  # type: ignore[attr-defined]
     # The slots of NumPy's C API are fixed for good: 94 is PyArray_NewFromDescr and 282 PyArray_SetBaseObject.
-    return [id(None), id(np.ndarray), api[94], api[282], ctypes.cast(capsule_name, ctypes.c_void_p).value or 0]
+    return [
+        id(None),
+        id(np.ndarray),
+        api[94],
+        api[282],
+        ctypes.cast(ctypes.c_char_p(capsule_name), ctypes.c_void_p).value or 0,
+    ]
 
 
 def python_objects(code: Function) -> Reg:

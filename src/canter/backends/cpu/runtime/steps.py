@@ -89,6 +89,13 @@ def copy(code: Function, frame: Reg, words: Reg) -> int:
 
 
 @_step
+def entropy(code: Function, frame: Reg, words: Reg) -> int:
+    """(buffer, bytes)"""
+    code.call("getentropy", I32, frame[words[0]], frame[words[1]])
+    return 2
+
+
+@_step
 def read(code: Function, frame: Reg, words: Reg) -> int:
     """(cell, buffer): fetch a 64-bit scalar."""
     frame[words[0]] = frame[words[1]].to(PTR)[0]

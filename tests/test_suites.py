@@ -1,0 +1,33 @@
+"""The outside conformance suites, whole, through the public interface."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+pytestmark = pytest.mark.conformance
+
+# Its expected values carry the rounding of XLA's float32 formula, and lie further from the true power than the suite
+# allows. tests/ops checks complex powers against a wider type instead.
+INEXACT_REFERENCES = ["pow_complex64_20_30_complex64_20_30"]
+
+
+def run(shared, script, *arguments):
+    return subprocess.run([sys.executable, shared / "yardstick" / script, *arguments], capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("engine", ["canter", "evaluator", "canter-xla"])
+def test_stablehlo_programs_give_their_expected_values(shared, engine):
+    finished = run(shared, "stablehlo_suite.py", "--engine", engine)
+    counts = re.search(r"^(\d+) passed, (\d+) failed", finished.stdout, re.M)
+    assert counts, finished.stderr
+    known = [name for name in INEXACT_REFERENCES if engine != "canter-xla" and f"{name}: WRONG" in finished.stdout]
+    assert int(counts[2]) == len(known), finished.stdout
+    if known:
+        pytest.xfail(f"{counts[0]}: {', '.join(known)}")
+
+
+def test_onnx_operator_cases_pass_or_are_refused(shared):
+    finished = run(shared, "onnx_suite.py")
+    assert finished.returncode == 0, finished.stdout + finished.stderr
