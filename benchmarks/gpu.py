@@ -87,7 +87,7 @@ def time_minilm(kind, batch, length):
     model, inputs = ct.load(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")), ct.device_put(feed, kind)
     place = "cuda" if kind == "gpu" else "cpu"
     torch.set_float32_matmul_precision("high")  # as XLA has it
-    peer = AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2").eval().to(place)
+    peer = AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2", use_kernels=False).eval().to(place)
     tensors = {name: torch.from_numpy(x).to(place) for name, x in feed.items()}
 
     @torch.inference_mode()
