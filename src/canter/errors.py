@@ -9,7 +9,8 @@ from typing import ClassVar, Protocol, Self
 class Place(Protocol):
     """Where an error arose: a line of Python, an ONNX node, or a position in a file."""
 
-    def describe(self) -> str: ...
+    def describe(self) -> str:
+        """The place as an error message shows it."""
 
 
 class CanterError(Exception):

@@ -37,14 +37,17 @@ class Value:
 
     @property
     def shape(self) -> Shape:
+        """The sizes of the value's type."""
         return self.type.shape
 
     @property
     def dtype(self) -> DType:
+        """The type of the value's elements."""
         return self.type.dtype
 
     @property
     def rank(self) -> int:
+        """The number of dimensions."""
         return len(self.type.shape)
 
     def __repr__(self) -> str:
@@ -113,6 +116,7 @@ class Op:
 
     @property
     def result(self) -> Value:
+        """The first result, which for most ops is the only one."""
         return self.results[0]
 
     @property
@@ -139,10 +143,12 @@ class Block:
 
     @property
     def parameter_types(self) -> tuple[Any, ...]:
+        """The type of each parameter."""
         return tuple(value.type for value in self.parameters)
 
     @property
     def result_types(self) -> tuple[Any, ...]:
+        """The type of each result."""
         return tuple(value.type for value in self.results)
 
     @functools.cached_property
@@ -154,6 +160,7 @@ class Block:
 
     @functools.cached_property
     def has_effect(self) -> bool:
+        """Whether any of the ops must run even if nothing uses the results."""
         return any(op.has_effect for op in self.ops)
 
     @functools.cached_property

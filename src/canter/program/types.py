@@ -32,20 +32,25 @@ class TensorType:
 
     @property
     def rank(self) -> int:
+        """The number of dimensions."""
         return len(self.shape)
 
     @property
     def size(self) -> Size:
+        """The number of elements."""
         return product(self.shape)
 
     @property
     def is_static(self) -> bool:
+        """Whether no size is symbolic."""
         return all(isinstance(size, int) for size in self.shape)
 
     def with_shape(self, shape: Shape) -> TensorType:
+        """The type with other sizes."""
         return TensorType(tuple(shape), self.dtype, self.quantization)
 
     def with_dtype(self, dtype: DType) -> TensorType:
+        """The type with other elements, and no quantization."""
         return replace(self, dtype=dtype, quantization=None)
 
     def __str__(self) -> str:
