@@ -3,8 +3,6 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-YARDSTICK := ../shared/yardstick
-
 .PHONY: demo test conformance test-models bench lint
 
 demo: $(VENV)/.examples
@@ -14,11 +12,7 @@ test: $(VENV)/.dev
 	$(BIN)/python -m pytest -q -n 2
 
 conformance: $(VENV)/.dev
-ifeq ($(wildcard $(YARDSTICK)),)
-	@echo "Skipping the conformance suites: $(YARDSTICK) is absent."
-else
 	$(BIN)/python -m pytest -q -n 2 -m conformance
-endif
 
 test-models: $(VENV)/.peers
 	$(BIN)/python -m pytest -q -m models

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from canter import dtypes
 from canter.backends.cpu.codegen.elements import WIDEST_SHUFFLE
 from canter.backends.cpu.planning.expressions import Expr, Load
-from canter.backends.cpu.planning.index import Index, Part, Var
+from canter.backends.cpu.planning.index import Index, Part, Var, extent
 from canter.backends.cpu.planning.stages import Nest
 from canter.backends.cpu.target import Target
 from canter.program import Size, sizes
@@ -106,6 +106,8 @@ def _access_cycles(nest: Nest, var: Var, lanes: int, squares: Sequence[Load]) ->
     def depends(index: Index) -> bool:
         return any(term == var or term in varies for inner in index.nested() for term in inner.terms)
 
+    reduced = nest.reduction.variables if nest.reduction and not nest.reduction.is_running else []
+    elements_for_each_store = max(sizes.typical(extent(reduced)), 1)
     cycles, targets = 0.0, [store.target for store in nest.stores]
     for node in nest.nodes:
         if any(map(depends, node.indices)) or not varies.isdisjoint(node.children):
@@ -115,15 +117,11 @@ def _access_cycles(nest: Nest, var: Var, lanes: int, squares: Sequence[Load]) ->
         irregular = any(depends(term.index) if isinstance(term, Part) else term in varies for term in node.index.terms)
         stride = node.index.stride(var)
         is_near = not irregular and isinstance(stride, int) and -1 <= stride <= WIDEST_SHUFFLE
-        is_store = node in targets
-        each = (
-            6 if node in squares else 2 * abs(sizes.typical(stride)) - 1 if is_near else lanes * (3 if is_store else 2)
-        )
-        cycles += each / (
-            max(sizes.typical(sizes.product(v.extent for v in r.variables)), 1)
-            if is_store and (r := nest.reduction) and not r.is_running
-            else 1
-        )
+        if node in squares:
+            each: float = 6
+        else:
+            each = 2 * abs(sizes.typical(stride)) - 1 if is_near else lanes * (3 if node in targets else 2)
+        cycles += each / elements_for_each_store if node in targets else each
     return cycles
 
 
