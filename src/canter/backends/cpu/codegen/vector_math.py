@@ -71,7 +71,7 @@ def _power_of_two(n: Reg, like: Reg) -> Reg:
 
 
 def exp(x: Reg) -> Reg:
-    """Within 1 unit."""
+    """Within 1.1 units."""
     form = _PRECISIONS[x.scalar.bits]
     lowest = -(form.bias + form.mantissa) * math.log(2)
     # Lanes that underflow are computed at 0, since arithmetic that yields a subnormal is slow on some processors.
@@ -82,14 +82,14 @@ def exp(x: Reg) -> Reg:
 
 
 def expm1(x: Reg) -> Reg:
-    """Within 2 units."""
+    """Within 1.9 units."""
     n, rest = _reduce_by_ln2(x.max(-40).min((_PRECISIONS[x.scalar.bits].bias + 1.4) * math.log(2)))
     half = _power_of_two(n - 1, x)
     return (abs(x) < 1e-20).select(x, rest.fma(half, half - 0.5) * 2)
 
 
 def tanh(x: Reg) -> Reg:
-    """Within 3 units, and never above 1."""
+    """Within 2.5 units, and never above 1."""
     n, rest = _reduce_by_ln2((abs(x) * 2).min(40))
     scale = _power_of_two(n, x)
     grown = rest.fma(scale, scale - 1)
@@ -97,7 +97,7 @@ def tanh(x: Reg) -> Reg:
 
 
 def logistic(x: Reg) -> Reg:
-    """Within 3 units."""
+    """Within 2.5 units."""
     small = exp(-abs(x))
     return (x < 0).select(small, 1) / (small + 1)
 
@@ -118,7 +118,7 @@ def log(x: Reg) -> Reg:
 
 
 def log1p(x: Reg) -> Reg:
-    """Within 2 units. The second term puts back what the sum rounded away."""
+    """Within 1.5 units. The second term puts back what the sum rounded away."""
     total = x + 1
     corrected = log(total) + ((total > 0) & (total < math.inf)).select((x - (total - 1)) / total, 0)
     return total.eq(1).select(x, corrected)
@@ -131,7 +131,7 @@ _ERF_END = 3.84  # from here on, erf rounds to 1
 
 
 def erf(x: Reg) -> Reg:
-    """In float32 within 5 units (a relative error of 3e-7), and never above 1."""
+    """In float32 within 6.9 units, and never above 1."""
     if x.scalar == F64:
         return from_libm("erf", x)
     size = abs(x)
@@ -141,7 +141,7 @@ def erf(x: Reg) -> Reg:
 
 
 def _wave(x: Reg, name: str, quarter_turns: int) -> Reg:
-    """In float32 within 2 units. The reduction by π/2 is in float64, and beyond 2^20 the C library takes over."""
+    """The reduction by π/2 is in float64, and beyond 2^20 the C library takes over."""
     if x.scalar == F64:
         return from_libm(name, x)
     rounder, head = 1.5 * 2.0**52, float.fromhex("0x1.921fb544p+0")
@@ -159,8 +159,10 @@ def _wave(x: Reg, name: str, quarter_turns: int) -> Reg:
 
 
 def sin(x: Reg) -> Reg:
+    """Within 1.5 units."""
     return _wave(x, "sin", 0)
 
 
 def cos(x: Reg) -> Reg:
+    """Within 1.5 units."""
     return _wave(x, "cos", 1)

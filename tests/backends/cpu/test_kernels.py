@@ -1,0 +1,341 @@
+"""Native code at awkward and symbolic sizes, on each instruction set, against NumPy or the evaluator."""
+
+import ctypes
+import functools
+import gc
+import re
+import weakref
+from typing import Any, NamedTuple
+
+import numpy as np
+import pytest
+from cpu_targets import TARGETS, native
+
+import canter as ct
+import canter.numpy as cnp
+from canter import lax
+from canter.backends.cpu import CpuExecutable, explain, legalize, lowered, runtime
+from canter.backends.cpu.llvm import engine
+
+SIZES = [(1, 1), (7, 33), (17, 5), (67, 130)]
+
+
+class Case(NamedTuple):
+    """`function` takes a NumPy-like module and arrays such as `float32[n,3]`. A `!` makes one a weight."""
+
+    function: Any
+    arrays: str
+    sizes: Any = SIZES  # of n and m
+    is_numpy: bool = True  # otherwise the evaluator is the oracle
+    error: float = 2e-6  # of float32 results, relative to the largest
+
+
+def evaluated(function, arrays, sizes=SIZES, **more):
+    return Case(lambda _, *xs: function(*xs), arrays, sizes, is_numpy=False, **more)
+
+
+def product(arrays, sizes=SIZES, **more):
+    return Case(lambda xp, a, b: a @ b, arrays, sizes, **more)
+
+
+def byte_product(arrays):
+    def function(xp, a, b):
+        return np.matmul(a, b, dtype=np.int32) if xp is np else lax.dot(a, b, preferred_element_type=np.int32)
+
+    return Case(function, arrays)
+
+
+def convolution(arrays, sizes=((5, 5), (9, 19)), strides=(1, 1), padding=((1, 1), (1, 1)), error=2e-6, **more):
+    function = functools.partial(lax.conv_general_dilated, window_strides=strides, padding=padding, **more)
+    return evaluated(function, arrays, sizes, error=error)
+
+
+def softmax(xp, x):
+    grown = xp.exp(x - x.max(-1, keepdims=True))
+    return grown / grown.sum(-1, keepdims=True)
+
+
+def layer_norm(xp, x, scale):
+    centred = x - x.mean(-1, keepdims=True)
+    return centred / xp.sqrt((centred * centred).mean(-1, keepdims=True) + 1e-5) * scale
+
+
+def gelu(xp, x):
+    return 0.5 * x * (1 + xp.tanh(0.7978846 * (x + 0.044715 * x * x * x)))
+
+
+def attention(xp, q, k, v):
+    return softmax(xp, q @ k.swapaxes(-1, -2) / 4) @ v
+
+
+def over_axes(name, axes=(0, 1, 2, (0, 2), None)):
+    return lambda xp, x: [getattr(xp, name)(x, axis) for axis in axes]
+
+
+def shifted_rows(x):
+    """Each step reads the row that the one before wrote, and the row that it overwrites."""
+    return lax.fori_loop(1, x.shape[0], lambda i, x: x.at[i].set(x[i - 1] / 2 + x[i, ::-1]), x)
+
+
+EMPTY = [(0, 0), (0, 3), (3, 0), *SIZES]
+DEEP = 5000**0.5 * 2**-24  # the rounding errors of a running sum grow as the root of its length
+CASES = {
+    "product": product("float32[n,m] float32[m,37]", EMPTY),
+    "product of symbolic width": product("float32[n,19] float32[19,m]", EMPTY),
+    "product with weights": product("float32[n,45] !float32[45,100]"),
+    "product with one column": product("float32[n,m] float32[m]"),
+    "product with one row": product("float32[1,70] !float32[70,131]", [()]),
+    "product of depth 2": product("float32[n,2] float32[2,m]"),
+    "deep product": product("float32[n,4099] !float32[4099,35]", [(1,), (13,)], error=DEEP),
+    "symbolically deep product": product("float32[7,n] float32[n,35]", [(1,), (1025,), (5000,)], error=DEEP),
+    "batched product": product("float32[2,3,n,m] float32[3,m,n]"),
+    "float64 product": product("float64[n,m] float64[m,21]"),
+    "int32 product": product("int32[n,m] int32[m,21]"),
+    "complex product": product("complex64[n,m] complex64[m,9]"),
+    "transposed product": Case(lambda xp, a, b: (a.T @ b.T).T, "float32[m,n] float32[29,m]"),
+    "product with epilogue": Case(
+        lambda xp, x, w, b: xp.maximum(x @ w + b, 0), "float32[n,40] !float32[40,50] !float32[50]"
+    ),
+    **{
+        f"product of {a} and {b}": byte_product(f"{a}[n,{depth}] {b}[{depth},37]")
+        for a in ("int8", "uint8")
+        for b, depth in [("int8", "m"), ("uint8", "m"), ("!int8", 67), ("!uint8", 67)]
+    },
+    "convolution": convolution("float32[2,3,n,m] !float32[10,3,3,3]"),
+    "strided convolution": convolution("float32[1,5,n,m] float32[18,5,3,2]", strides=(2, 3), rhs_dilation=(2, 1)),
+    "cropping convolution": convolution("float64[1,2,n,m] float64[3,2,2,2]", padding=((-1, 2), (3, -2))),
+    "grouped convolution": convolution("float32[2,6,n,m] !float32[9,2,3,3]", feature_group_count=3),
+    "depthwise convolution": convolution("float32[2,19,n,m] !float32[19,1,3,3]", feature_group_count=19),
+    "transposed convolution": convolution("float32[2,5,n,m] !float32[7,5,4,3]", lhs_dilation=(2, 3)),
+    "Winograd F(2, 3)": convolution("float32[n,32,13,15] !float32[33,32,3,3]", [(1,), (2,)]),
+    "Winograd F(4, 3)": convolution("float32[1,35,n,m] !float32[32,35,3,3]", [(1, 2), (26, 31)], error=2e-5),
+    **{
+        f"{dtype} transpose": Case(lambda xp, x: x.T, f"{dtype}[n,m]", EMPTY, error=0)
+        for dtype in ("float32", "float64", "int16", "uint8", "bool", "complex64")
+    },
+    "permutations": Case(lambda xp, x: [x.transpose(1, 0, 2), x.transpose(2, 1, 0), x.mT], "float32[n,18,m]", error=0),
+    "sum": Case(over_axes("sum"), "float32[n,3,m]", EMPTY),
+    "long sum": Case(lambda xp, x: (x * x).sum(), "float32[n]", [(1_000_003,)]),
+    "max": Case(over_axes("max"), "float32[n,3,m]", error=0),
+    "min of bytes": Case(over_axes("min"), "int8[n,3,m]"),
+    "argmax with ties": Case(over_axes("argmax", (0, 1, 2, None)), "uint8[n,3,m]"),
+    "any": Case(over_axes("any"), "bool[n,3,m]", EMPTY),
+    "cumsum": Case(over_axes("cumsum", (0, 1)), "float32[n,m]"),
+    "softmax": Case(softmax, "float32[n,m]"),
+    "layer norm": Case(layer_norm, "float32[n,77] !float32[77]"),
+    "gelu": Case(gelu, "float32[n,m]", EMPTY),
+    "attention": Case(attention, "float32[3,n,16] float32[3,m,16] float32[3,m,24]"),
+    "pad": Case(lambda xp, x: xp.pad(x, ((2, 0), (1, 18)), constant_values=7), "float32[n,m]", EMPTY, error=0),
+    "interior pad": evaluated(lambda x: lax.pad(x, np.int16(7), [(1, -1, 1), (-1, 2, 2)]), "int16[n,m]"),
+    "concatenate": Case(lambda xp, a, b: xp.concatenate([a, b, -a], 1), "float32[n,m] float32[n,3]", EMPTY, error=0),
+    "reverse and stride": Case(lambda xp, x: [x[::-1, ::-1], x[::2, 1::3]], "int16[n,m]"),
+    "gather": Case(lambda xp, x, i: [x[i % 23], x.T[:, i % 23]], "float32[23,m] int32[n]", EMPTY, error=0),
+    "gather out of range": evaluated(lambda x, i: x.at[i].get(mode="clip"), "int32[23,m] int8[n]"),
+    "scatter": evaluated(lambda x, i, y: x.at[i // 8].add(y, mode="drop"), "int32[9,m] int8[n] int32[n,m]", EMPTY),
+    "sort": Case(over_axes("sort", (0, 1)), "float32[n,m]", EMPTY, error=0),
+    "stable argsort": Case(lambda xp, x: xp.argsort(x, stable=True), "int8[n,m]", [*SIZES, (2, 3000)]),
+    "loop that updates rows": evaluated(shifted_rows, "float32[n,m]"),
+    "loop that swaps": evaluated(
+        lambda x: lax.fori_loop(0, 5, lambda _, s: (s[1], s[0] + s[1][::-1]), (x, x)), "int32[n,m]"
+    ),
+    "loop that transposes": evaluated(lambda x: lax.fori_loop(0, 3, lambda i, x: x.T + i, x), "int32[n,n]"),
+    "scan": evaluated(lambda x: lax.scan(lambda c, row: (c / 2 + row, c), x[0], x), "float32[n,m]"),
+}
+QUICK = ["product", "product of uint8 and !int8", "depthwise convolution", "float32 transpose", "attention", "gather"]
+
+
+def random(rng, dtype, shape):
+    if dtype.kind in "iu":
+        return rng.integers(max(np.iinfo(dtype).min, -999), min(np.iinfo(dtype).max, 999), shape, dtype, endpoint=True)
+    x = rng.standard_normal(shape)
+    return (
+        x > 1 if dtype.kind == "b" else (x + 1j * rng.standard_normal(shape) if dtype.kind == "c" else x).astype(dtype)
+    )
+
+
+@functools.cache
+def traced(name):
+    """The case's `Function`, and for each of its sizes the inputs and the right results."""
+    case, rng = CASES[name], np.random.default_rng(0)
+    least = min([1, *(size for sizes in case.sizes for size in sizes)])
+    symbols = {letter: ct.NamedDimension(letter, least, 32, None) for letter in "nm"}
+    args = []
+    for mark, dtype, shape in re.findall(r"(!?)(\w+)\[(.*?)\]", case.arrays):
+        shape = tuple(symbols.get(size) or int(size) for size in shape.split(","))
+        args.append((random(rng, np.dtype(dtype), shape) if mark else ct.InputInfo(shape, np.dtype(dtype)), shape))
+    f = ct.trace(lambda *xs: case.function(cnp, *xs), args=[arg for arg, _ in args])
+    calls = []
+    for sizes in case.sizes:
+        known, arrays, inputs = dict(zip(symbols.values(), sizes)), [], []
+        for arg, shape in args:
+            if isinstance(arg, ct.InputInfo):
+                inputs.append(arg := random(rng, np.dtype(arg.dtype), [known.get(size, size) for size in shape]))
+            arrays.append(arg.astype(np.float64) if arg.dtype == np.float32 else arg)
+        calls.append((inputs, ct.tree.leaves(case.function(np, *arrays) if case.is_numpy else f.evaluate(*inputs))))
+    return f, calls
+
+
+def on(targets, quick=QUICK):
+    """Each case on each target. Away from the host, only the quick ones are in `make test`."""
+    return [
+        pytest.param(name, target, marks=[] if target == "host" or name in quick else pytest.mark.conformance)
+        for name in CASES
+        for target in targets
+    ]
+
+
+@pytest.mark.parametrize(("name", "target"), on(["host", "sse2", "avx2", "avx512"]))
+def test_results(name, target):
+    f, calls = traced(name)
+    run = native(f, target)
+    for inputs, wanted in calls:
+        for actual, expected in zip(run(*inputs), map(np.asarray, wanted), strict=True):
+            assert actual.shape == expected.shape
+            if actual.dtype.kind in "fc":
+                error = 1e-14 if actual.dtype == np.float64 else CASES[name].error
+                np.testing.assert_allclose(actual, expected, rtol=0, atol=error * np.abs(expected).max(initial=1))
+            else:
+                np.testing.assert_array_equal(actual, expected)
+
+
+@pytest.mark.parametrize(("name", "target"), on(["vnni", "neon"], QUICK[1:2] + QUICK[4:5]))
+def test_code_for_other_processors_needs_no_helper(name, target):
+    f = traced(name)[0]
+    module = CpuExecutable(f.program, len(f.weights), target=TARGETS[target]).assembled()[0].compiler.module
+    code = engine.object_code(str(module), TARGETS[target])
+    assert {name for name in engine.undefined_symbols([code]) if not is_in_c_library(name)} == set()
+
+
+def is_in_c_library(name):
+    return not name.startswith("__") and hasattr(ctypes.CDLL("libm.so.6"), name)
+
+
+@pytest.mark.parametrize("target", ["sse2", "vnni", "neon"])
+def test_the_runtime_needs_only_python_and_the_c_library(target):
+    code = engine.object_code(str(runtime.module(TARGETS[target])), TARGETS[target], level=0)
+    others = {name for name in engine.undefined_symbols([code]) if not is_in_c_library(name)}
+    assert {name for name in others if not name.startswith(("Py", "_Py", "_GLOBAL_OFFSET_TABLE_"))} == set()
+
+
+def listing(name, what="kernels", target="host"):
+    f = traced(name)[0]
+    return explain(f.program, len(f.weights), what, TARGETS[target])
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "instruction"),
+    [
+        ("product with weights", "neon", r"fmla\sv\d+\.4s"),
+        ("product with weights", "avx2", r"vfmadd\d+ps.*ymm"),
+        ("product with weights", "avx512", r"vfmadd\d+ps.*zmm"),
+        ("product of uint8 and !int8", "vnni", r"vpdpbusd.*zmm"),
+    ],
+)
+def test_products_use_the_widest_instructions(name, target, instruction):
+    assert re.search(instruction, listing(name, "asm", target))
+
+
+@pytest.mark.parametrize("name", ["softmax", "layer norm", "gelu"])
+def test_one_kernel(name):
+    assert listing(name).count("kernel") == 1
+
+
+def test_attention_keeps_its_scores_in_scratch():
+    [kernel] = [kernel for kernel in listing("attention").split("kernel") if " by " in kernel]
+    assert kernel.count(" by ") == 2 and "exponential" in kernel and re.search(r"[1-9]\d* buffers in scratch", kernel)
+
+
+def test_bias_and_activation_are_the_epilogue_of_a_product():
+    _, stage = listing("product with epilogue").splitlines()
+    assert re.search(" by .*add.*maximum", stage)
+
+
+@pytest.mark.parametrize(("name", "points"), [("Winograd F(2, 3)", 16), ("Winograd F(4, 3)", 36)])
+def test_winograd_has_a_product_for_each_point(name, points):
+    assert f" {points} × [" in listing(name)
+
+
+def test_a_checkpoint_is_recomputed():
+    def products(wrap):
+        layer, square = wrap(lambda x, w: cnp.tanh(x @ w)), ct.InputInfo((64, 64), ct.float32)
+        f = ct.trace(lambda x, w: ct.value_and_grad(lambda x: layer(layer(x, w), w).sum())(x), args=[square, square])
+        return explain(f.program).count(" by ")
+
+    assert (products(lambda layer: layer), products(ct.checkpoint)) == (4, 6)
+
+
+@pytest.mark.parametrize("target", ["host", "sse2", "avx2"])
+@pytest.mark.parametrize("dtype", ["float32", pytest.param("float64", marks=pytest.mark.conformance)])
+def test_extremes_find_one_nan_or_one_zero_of_the_other_sign_anywhere(dtype, target):
+    n = ct.NamedDimension("n", 1, 32, None)
+    f = ct.trace(lambda x: [x.max(0), x.max(1), x.min(0), x.min(1)], args=[ct.InputInfo((n, n), np.dtype(dtype))])
+    run = native(f, target)
+    for size in (2, 19, 70):
+        for odd, rest, largest, least in [
+            *((nan, rest, np.nan, np.nan) for nan in (np.nan, -np.nan) for rest in (-np.inf, -1.0, 1.0, np.inf)),
+            (0.0, -0.0, 0.0, -0.0),
+            (-0.0, 0.0, 0.0, -0.0),
+            (-1.0, -2.0, -1.0, -2.0),
+        ]:
+            results = run(np.where(np.eye(size, dtype=bool), odd, rest).astype(dtype))
+            for actual, expected in zip(results, (largest, largest, least, least), strict=True):
+                assert set(map(repr, actual.tolist())) == {repr(expected)}
+
+
+def address(x):
+    return np.asarray(x).ctypes.data
+
+
+@pytest.mark.parametrize(
+    ("function", "is_in_place"),
+    [
+        (lambda x: x * 2 + 1, True),
+        (lambda x: x.at[3].set(7), True),
+        (lambda x: x.reshape(-1), False),
+        (lambda x: (x.reshape(20, 80), x + 1), False),
+        (lambda x: x.T + x, False),
+        (lambda x: x[::-1] - x[0], False),
+        (lambda x: x @ x, False),
+    ],
+)
+def test_donation(function, is_in_place):
+    start = np.arange(1600, dtype=np.int32).reshape(40, 40) % 97
+    x = ct.jit(lambda x: x + 1)(start)
+    before, results = address(x), ct.jit(function, donate_argnums=0)(x)
+    assert x.is_deleted()
+    del x
+    ct.jit(lambda x: x - 5)(start)  # it would take the argument's memory, if that had been freed
+    for actual, expected in zip(ct.tree.leaves(results), ct.tree.leaves(function(cnp.asarray(start + 1))), strict=True):
+        np.testing.assert_array_equal(actual, expected, strict=True)
+    assert not is_in_place or address(results) == before
+
+
+def test_a_function_in_a_garbage_cycle_is_freed_and_its_results_live_on():
+    f = ct.trace(lambda x: x * 3, args=[ct.InputInfo((5,), ct.int32)])
+    executable = CpuExecutable(f.program)
+    executable.cycle = executable.bind([])  # the entry point holds its owner
+    [result], code = executable.cycle(np.arange(5, dtype=np.int32)), weakref.ref(executable.loaded)
+    del executable
+    gc.collect()
+    assert code() is None and result.tolist() == [0, 3, 6, 9, 12]
+
+
+def test_a_cached_legalized_program_gives_the_same_results_and_errors(tmp_path, monkeypatch):
+    def model(w, x, y):
+        for step in range(lowered.FEWEST_OPS // 3):
+            x = cnp.tanh(x @ w + step / 64)
+        return lax.fori_loop(0, 2, lambda _, x: x[::-1] * 2, x) + y
+
+    def outcome():
+        f = ct.compile(model, args=[w, *[ct.InputInfo(((2, 4, 50), 8), ct.float32) for _ in range(2)]])
+        with pytest.raises(ct.ShapeError, match=r"test_kernels\.py") as caught:
+            f(x, x[:3])
+        np.testing.assert_allclose(f(x, x), f.evaluate(x, x), atol=1e-4)
+        return np.asarray(f(x, x)).tolist(), str(caught.value)
+
+    runtime.load()  # its entry belongs in the common cache
+    monkeypatch.setenv("CANTER_CACHE_DIR", str(tmp_path))
+    w, x = (random(np.random.default_rng(0), np.dtype(np.float32), (rows, 8)) / 4 for rows in (8, 5))
+    first = outcome()
+    monkeypatch.setattr(legalize, "legalize", lambda *_: pytest.fail("it was legalized again"))
+    assert outcome() == first

@@ -1,0 +1,27 @@
+"""Processors to generate code for, and running a function on those that this one can stand in for."""
+
+import numpy as np
+import pytest
+
+from canter.backends.cpu import CpuExecutable, Target
+from canter.backends.cpu.target import host
+
+X86 = "x86_64-unknown-linux-gnu"
+AVX512 = "+avx2,+fma,+f16c,+avx512f,+avx512bw,+avx512dq,+avx512vl"
+TARGETS = {
+    "host": host(),
+    "sse2": Target(X86, "x86-64", "+sse2"),
+    "avx2": Target(X86, "haswell", "+avx2,+fma,+f16c"),
+    "avx512": Target(X86, "skylake-avx512", AVX512),
+    "vnni": Target(X86, "cascadelake", AVX512 + ",+avx512vnni"),
+    "neon": Target("aarch64-linux-gnu", "generic", "+neon"),
+}
+
+
+def native(f, target="host"):
+    """A `Function` compiled for the target, from NumPy arrays to a sequence of them."""
+    features = TARGETS[target].features.split(",")
+    if target != "host" and not all(host().has(feature[1:]) for feature in features):
+        pytest.skip(f"this processor cannot run {target} code")
+    weights = [np.asarray(x) for x in f.weights.values()]
+    return CpuExecutable(f.program, len(weights), target=TARGETS[target]).bind(weights)
