@@ -1,11 +1,15 @@
-"""The first call of ever longer programs, tracing and compiling included, beside JAX."""
+"""The first call of ever longer programs, tracing and compiling included, beside JAX and beside linear growth."""
 
 import functools
 import random
 
+import numpy as np
+
 from suite.engines import ENGINES, warm_engine
 from suite.measure import check, compared, seconds
 from suite.workloads import normal, weights
+
+ARGUMENTS = *normal((24, 24), (24, 24)), *weights((24, 24))
 
 
 def chain(xp, count, x, y, w):
@@ -26,14 +30,19 @@ def chain(xp, count, x, y, w):
 
 def first_call(name, count):
     m = warm_engine(name)
-    call = functools.partial(m.jit(functools.partial(chain, m.xp, count)), *normal(*[(24, 24)] * 2), *weights((24, 24)))
+    call = functools.partial(m.jit(functools.partial(chain, m.xp, count)), *ARGUMENTS)
     return seconds(lambda: m.wait(call())), call()
 
 
-def measure(count):
-    times, results = zip(*[first_call(name, count) for name in ENGINES])
-    check(*results)
-    yield compared("", *times, unit="s")
+def measure():
+    ours = {}
+    for count in (1000, 3000):
+        (ours[count], theirs), results = zip(*[first_call(name, count) for name in ENGINES])
+        check(*results)
+        yield compared(f".{count}_ops", ours[count], theirs, unit="s")
+    longest, result = first_call("canter", 10000)  # JAX would add half a minute
+    check(result, chain(np, 10000, *ARGUMENTS))
+    yield compared(".10000_ops_against_linear", longest, 10 * ours[1000], peer="ten times 1,000 ops", unit="s")
 
 
-CASES = {f"{count}_ops": functools.partial(measure, count) for count in (1000, 3000, 10000)}
+CASES = {"chain": measure}
