@@ -107,7 +107,7 @@ def load(name=MODEL):
         model = Llama(json.loads((folder / "config.json").read_text()))
     nn.Sequential({"model": model}).load_state_dict(folder / "model.safetensors")  # its names start with "model."
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-    return model, tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # a step since tokenizers 1.0
+    return model, tokenizer
 
 
 def next_token(model, tokens, cache, past):

@@ -44,7 +44,7 @@ def main(argv=None):
     parser.add_argument("sentences", nargs="*", default=SENTENCES)
     sentences = parser.parse_args(argv).sentences
     path = hf_hub_download(REPOSITORY, "onnx/model.onnx")
-    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json")).compile()
+    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
 
     start = time.perf_counter()
     model = ct.load(path).compile()

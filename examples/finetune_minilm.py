@@ -116,7 +116,7 @@ def main(argv=None):
     parser.add_argument("--epochs", type=int, default=4)
     options = parser.parse_args(argv)
     original = hf_hub_download(REPOSITORY, "onnx/model.onnx")
-    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json")).compile()
+    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
     ct.save(finetune(ct.load(original), tokenizer, options.epochs), options.output)
     before, after = (held_out_accuracy(path, tokenizer) for path in (original, options.output))
     print(f"held-out accuracy in ONNX Runtime: {before:.0%} before, {after:.0%} with {options.output}")

@@ -100,7 +100,7 @@ def _allocate(values: Sequence[Value]) -> dict[Value, np.ndarray]:
     boundary = HUGE_PAGE if sum(room) > HUGE_PAGE else 64
     memory = np.empty(sum(room) + boundary, np.uint8)
     starts = itertools.accumulate(room, initial=-memory.ctypes.data % boundary)
-    return {x: memory[start : start + _bytes(x)].view(x.dtype).reshape(x.shape) for x, start in zip(values, starts)}  # type: ignore[arg-type]
+    return {x: memory[start : start + _bytes(x)].view(x.dtype).reshape(x.shape) for x, start in zip(values, starts)}
 
 
 def _drop_pages(array: np.ndarray) -> None:

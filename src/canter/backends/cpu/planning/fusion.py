@@ -25,6 +25,7 @@ from canter.errors import UnsupportedError
 from canter.program import Block, Op, OpKind, Shape, TensorType, Value, sizes
 
 RECOMPUTE_COST = 3  # cycles for a vector, below which computing a value twice beats storing it
+GENERATED_COST = 6  # the same for a value made from indices and small tables, such as a causal mask
 ROW_COST = 16  # what may be computed in line once for each row of a broadcast
 SHORT_AXIS = 4
 DEEPEST = 130  # keeps Python's recursion, and the size of one loop body, within bounds
@@ -53,6 +54,12 @@ def _shared_values(block: Block) -> set[Value]:
         for value in op.inputs:
             readers.setdefault(value, set()).add(home if joins else op)
     return {value for value, homes in readers.items() if len(homes) > 1}
+
+
+def _large_buffers(x: Tensor) -> list[Buffer]:
+    """Those that reading the tensor loads from, and that are not much smaller than it."""
+    buffers = [each.buffer for each in x.graph() if each.buffer]
+    return [buffer for buffer in buffers if 2 * sizes.typical(buffer.size) > sizes.typical(x.size)]
 
 
 class Fuser:
@@ -111,10 +118,10 @@ class Fuser:
         graph = x.graph()
         if (work := sum(each.cost for each in graph)) == 0:
             return len(graph) < 32
-        large = [
-            each.buffer for each in graph if each.buffer and 2 * sizes.typical(each.buffer.size) > sizes.typical(x.size)
-        ]
-        return work <= RECOMPUTE_COST and len(large) <= 1 and not any(buffer.is_product for buffer in large)
+        large = _large_buffers(x)
+        if not large:
+            return work <= GENERATED_COST
+        return work <= RECOMPUTE_COST and len(large) == 1 and not large[0].is_product
 
     def _before_repeating(self, op: Op, x: Tensor) -> Tensor:
         """A view that repeats elements would repeat the work of computing them, but along the innermost loops."""
@@ -124,7 +131,7 @@ class Fuser:
         if op.kind is ops.broadcast_in_dim:
             varying = [axis for axis, size in zip(op["broadcast_dimensions"], x.shape) if size != 1]
             leading = [axis for axis, size in enumerate(op["shape"]) if size != 1][: len(varying)]
-            if varying == leading and work <= ROW_COST:
+            if (varying == leading and work <= ROW_COST) or (0 < work <= GENERATED_COST and not _large_buffers(x)):
                 return x
             # Vectors cannot run along a short last dimension, so a table that is read often is laid out by columns.
             is_reread = sizes.typical(op.result.type.size) >= 32 * sizes.typical(x.size) >= 32 * 64
