@@ -124,7 +124,7 @@ def _rng_bit_generator(state: Value, *, rng_algorithm: str, shape: Shape, dtype:
 
 @define("canter.entropy", Trait.REPEATS)
 def entropy() -> TensorType:
-    """Two unpredictable words: the hidden state of `rng`. A back end with no rule for it draws them as it compiles."""
+    """Two unpredictable words for `rng`, drawn on each call. XLA compiles and ONNX exports draw them only once."""
     return TensorType((2,), uint64)
 
 

@@ -11,8 +11,7 @@ from canter.errors import DTypeError, FormatError, ShapeError, UnsupportedError
 from canter.ops.constraints import require, same_size
 from canter.program import Block, Builder, Shape, TensorType, TupleType, Value, sizes, symbols_in
 from canter.text.attributes import MAX_ELEMENTS, spell
-from canter.text.exporter import STAND_INS, written
-from canter.text.syntax import Dynamic, Node
+from canter.text.syntax import STAND_INS, Dynamic, Node, written
 
 
 def with_symbols(declared: Any) -> Any:

@@ -9,13 +9,12 @@ from typing import TypeVar
 from canter.errors import ArgumentError, FormatError
 from canter.program import Program
 from canter.text import shardy
-from canter.text.exporter import ModuleExporter, Spellings
 from canter.text.importer import ModuleImporter
 from canter.text.linker import Linker
 from canter.text.module import Func, Module, choose
 from canter.text.reader import Reader
 from canter.text.scanner import Source
-from canter.text.writer import Writer
+from canter.text.syntax import Spellings
 
 T = TypeVar("T")
 
@@ -67,6 +66,11 @@ def print_module(
 
     `spellings` gives, for some kinds of op, a function from the op to its `Spelling`, or to None for the usual one.
     """
+    # A process that only loads starts sooner without the printer.
+    from canter.text import export_rules  # noqa: F401  (it fills in its table of rules)
+    from canter.text.exporter import ModuleExporter
+    from canter.text.writer import Writer
+
     return _apart(lambda: Writer(generic).node(ModuleExporter(module, spellings or {}, portable, locations).export()))
 
 

@@ -13,8 +13,8 @@ from canter.text import encoding, shardy
 from canter.text.arithmetic import INDEX
 from canter.text.attributes import spell
 from canter.text.constraints import COMPOSITE_NAME
-from canter.text.exporter import RULES, FunctionExporter, decomposition, stands_alone, written
-from canter.text.syntax import UNIT, Dictionary, Node, Slot
+from canter.text.exporter import RULES, FunctionExporter, decomposition, stands_alone
+from canter.text.syntax import UNIT, Dictionary, Node, Slot, written
 
 
 def _check_size(exporter: FunctionExporter, op: Op, operands: list[Slot]) -> Sequence[Slot]:

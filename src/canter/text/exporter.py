@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 from canter import dtypes, ops
@@ -18,7 +16,6 @@ from canter.program import (
     Op,
     OpKind,
     TensorType,
-    TupleType,
     Value,
     as_results,
     symbols_in,
@@ -31,49 +28,26 @@ from canter.text.module import Func, Module
 from canter.text.scanner import quote
 from canter.text.symbols import whole_symbols
 from canter.text.syntax import (
+    STAND_INS,
     UNIT,
     AnnotatedLocation,
     Dense,
     Dictionary,
-    Dynamic,
     FunctionType,
     Node,
     Reference,
     Region,
     Slot,
+    Spellings,
+    written,
 )
 from canter.text.writer import Writer
 
-# StableHLO has no 1-bit integers, so they are written as bytes that are wrapped after each op.
-STAND_INS = {dtypes.info("int1").numpy: dtypes.int8, dtypes.info("uint1").numpy: dtypes.uint8}
 _ON_ONE_BIT = {"stablehlo.popcnt": "stablehlo.convert", "stablehlo.count_leading_zeros": "stablehlo.not"}
-
-
-@dataclass(frozen=True)
-class Spelling:
-    """How to write an op: its name and attributes, and its regions with the op that ends them."""
-
-    name: str
-    attributes: Mapping[str, Any] = field(default_factory=dict)
-    regions: Sequence[Block] = ()
-    terminator: str = "stablehlo.return"
 
 
 # By name, the ops that take more than their attributes and regions to write.
 RULES: dict[str, Callable[[FunctionExporter, Op, list[Slot]], Sequence[Slot]]] = {}
-
-Spellings = Mapping[OpKind, Callable[[Op], Spelling | None]]
-
-
-@functools.lru_cache(maxsize=4096)
-def written(type: Any) -> Any:
-    """A type as the text declares it."""
-    if isinstance(type, TupleType):
-        return TupleType(tuple(map(written, type.elements)))
-    if not isinstance(type, TensorType):
-        return type
-    shape: Any = tuple(size if isinstance(size, int | Dynamic) else Dynamic() for size in type.shape)
-    return TensorType(shape, STAND_INS.get(type.dtype, type.dtype), type.quantization)
 
 
 def _true_dtype(type: Any) -> str:

@@ -17,12 +17,11 @@ from canter.text import dynamic, shardy
 from canter.text.attributes import spell
 from canter.text.constraints import COMPOSITE_NAME, check_custom_call
 from canter.text.declared import check_fits, declared_types, foreign, true_dtypes_of, true_type, with_outer_sizes
-from canter.text.exporter import STAND_INS
 from canter.text.fields import schema
 from canter.text.import_sizes import read_dynamic
 from canter.text.importer import CHECKED, RULES, FunctionImporter, named_regions
 from canter.text.symbols import whole_symbols
-from canter.text.syntax import Node
+from canter.text.syntax import STAND_INS, Node
 
 SPLAT_LIMIT = 1024  # elements; a longer repeated literal becomes a broadcast, and so never takes memory
 

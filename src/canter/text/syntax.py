@@ -5,11 +5,16 @@ Plain attributes are Python's own: `int` (i64), `float` (f64), `bool`, `str`, an
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from canter.program import Literal, Location, TensorType
+from canter import dtypes
+from canter.program import Block, Literal, Location, Op, OpKind, TensorType, TupleType
+
+# StableHLO has no 1-bit integers, so they are written as bytes that are wrapped after each op.
+STAND_INS = {dtypes.info("int1").numpy: dtypes.int8, dtypes.info("uint1").numpy: dtypes.uint8}
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +25,17 @@ class Dynamic:
 
     def __str__(self) -> str:
         return "?"
+
+
+@functools.lru_cache(maxsize=4096)
+def written(type: Any) -> Any:
+    """A type as the text declares it."""
+    if isinstance(type, TupleType):
+        return TupleType(tuple(map(written, type.elements)))
+    if not isinstance(type, TensorType):
+        return type
+    shape: Any = tuple(size if isinstance(size, int | Dynamic) else Dynamic() for size in type.shape)
+    return TensorType(shape, STAND_INS.get(type.dtype, type.dtype), type.quantization)
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,3 +146,16 @@ class Node:
     regions: Sequence[Region] = ()
     position: int = 0  # of its name in the text
     location: str = ""  # what `loc(...)` holds
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """How to write an op: its name and attributes, and its regions with the op that ends them."""
+
+    name: str
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    regions: Sequence[Block] = ()
+    terminator: str = "stablehlo.return"
+
+
+Spellings = Mapping[OpKind, Callable[[Op], Spelling | None]]
