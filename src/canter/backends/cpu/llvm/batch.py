@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
@@ -11,6 +10,7 @@ from canter.backends.cpu.llvm.function import Module
 
 PART_LINES = 300  # about 25 ms of LLVM's time, against 2 ms to set it up
 MOST_HELPERS = 7
+LARGE_PARTS = 8  # beside a compile this long, releasing memory takes no noticeable time
 
 
 class Batch:
@@ -29,8 +29,8 @@ class Batch:
     def __exit__(self, *exception: object) -> None:
         if self._pool:
             self._pool.shutdown(cancel_futures=True)
-            # Each helper has a heap of its own, which nothing else would use again.
-            getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
+        if len(self._parts) >= LARGE_PARTS:
+            engine.release_memory()
 
     def meanwhile(self, work: Callable[[], object]) -> None:
         """Start on other work, if there is a helper for it. Whoever needs the result must see to it being done."""

@@ -5,8 +5,10 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import mmap
 import struct
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import llvmlite.binding as llvm
 from llvmlite.binding import ffi
@@ -79,6 +81,18 @@ def undefined_symbols(objects: Sequence[bytes]) -> set[str]:
 @functools.cache
 def _process() -> ctypes.CDLL:
     return ctypes.CDLL(None)
+
+
+def release_memory() -> None:
+    """Give back the heap that compiling has freed, and the 50 MB of LLVM's own code that it has paged in."""
+    process = _process()
+    if hasattr(process, "malloc_trim"):  # glibc alone has it
+        process.malloc_trim(0)
+    for line in Path("/proc/self/maps").read_bytes().splitlines():
+        addresses, access, *_ = line.split()
+        if access == b"r-xp" and line.endswith(b"/libllvmlite.so"):  # never written to, so the file still has it all
+            start, end = (int(address, 16) for address in addresses.split(b"-"))
+            process.madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), mmap.MADV_DONTNEED)
 
 
 class Library:
