@@ -124,7 +124,7 @@ def _rng_bit_generator(state: Value, *, rng_algorithm: str, shape: Shape, dtype:
 
 @define("canter.entropy", Trait.REPEATS)
 def entropy() -> TensorType:
-    """Two unpredictable words for `rng`, drawn on each call. XLA compiles and ONNX exports draw them only once."""
+    """Two unpredictable words, drawn on each call: the hidden state of `rng`. An ONNX export fixes them."""
     return TensorType((2,), uint64)
 
 
