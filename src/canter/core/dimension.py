@@ -181,7 +181,7 @@ class Dimension:
 
 
 # What a NumPy scalar on the left of an operator turns that operator into.
-_REFLECTED = {
+_REFLECTED: dict[np.ufunc, str] = {
     **{np.add: "__radd__", np.subtract: "__rsub__", np.multiply: "__rmul__", np.divide: "__rtruediv__"},
     **{np.floor_divide: "__rfloordiv__", np.remainder: "__rmod__", np.power: "__rpow__", np.equal: "__eq__"},
     **{np.not_equal: "__ne__", np.less: "__gt__", np.less_equal: "__ge__", np.greater: "__lt__"},
@@ -247,5 +247,5 @@ def as_size(size: Any) -> Size:
 
 def as_shape(shape: Any) -> Shape:
     """One size or a sequence of them, as the IR holds a shape."""
-    is_sequence = isinstance(shape, Iterable) and getattr(shape, "ndim", 1)
+    is_sequence = isinstance(shape, Iterable) and getattr(shape, "ndim", 1) != 0
     return tuple(map(as_size, shape)) if is_sequence else (as_size(shape),)

@@ -52,7 +52,7 @@ class _Traced:
     def result(self, values: Sequence[Value]) -> Any:
         return self.outputs.unflatten(traced(values[: self.count], self.weak))
 
-    def aux(self, values: Sequence[Value]) -> Aux:
+    def aux(self, values: Sequence[Value]) -> Any:
         return self._aux.unflatten(traced(values[self.count :], self.weak[self.count :]))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from canter import dtypes, ops
 from canter.errors import UnsupportedError
@@ -55,7 +56,7 @@ def _scan(forward: Forward, op: Op) -> Pair:
         found = ops.scan(*tangents, *residuals, body=linear, carries=moving, length=length, reverse=op["reverse"])
         return results, spread(found, flags)
 
-    def step(*values: Value) -> list[Value]:
+    def step(*values: Value) -> list[Any]:
         state, rows = values[: count + moving], values[count + moving :]
         primal_rows, tangent_rows = rows[: len(primals) - count], rows[len(primals) - count :]
         moved = spread(state[count:] + tangent_rows, active)
@@ -74,7 +75,7 @@ def _while(forward: Forward, op: Op) -> Pair:
         return _while_as_scan(forward, op)
     flags = SMOOTH.of_op(op, forward.is_active)
 
-    def step(*state: Value) -> list[Value]:
+    def step(*state: Value) -> list[Any]:
         results, found = _joint(forward, op["body"], state[:count], spread(state[count:], flags), flags)
         return [*results, *found]
 
