@@ -113,10 +113,10 @@ def roots(p: ArrayLike, *, strip_zeros: bool = True) -> Array:
     degree = sizes.maximum(p.sizes[0] - 1, 0)
     leading = cumprod(equal(p, 0), dtype=int).sum()
     shifted = roll(p, -leading)  # a product with a power of x, which adds roots at zero
-    companion = either(
+    companion = either(  # the added roots stand apart, since a chain of equal ones would spoil every derivative
         equal(positions((degree, 1)), 0),
         -shifted[1:] / either(equal(shifted[:1], 0), 1, shifted[:1]),
-        eye(degree, k=-1, dtype=p.dtype),
+        eye(degree, k=-1, dtype=p.dtype) * (positions((degree, 1)) < degree - leading),
     )
     found = linalg.eigvals(companion)
     return either(positions((degree,)) < degree - leading, found[argsort(equal(found, 0))], complex(nan, nan))
