@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import enum
-import functools
 from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any
@@ -12,10 +11,23 @@ import numpy as np
 
 from canter import dtypes, ops, tree
 from canter.core.array import Array, Tracer
+from canter.core.eager import as_function, quietly
 from canter.core.execution import shared_runner
 from canter.core.tracing import as_value, trace_block
-from canter.errors import CanterError
-from canter.program import Block, Builder, Op, OpKind, Program, Replay, Value, active_builder, caller, current_builder
+from canter.errors import CanterError, OutOfMemoryError
+from canter.program import (
+    Block,
+    Builder,
+    Op,
+    OpKind,
+    Program,
+    Replay,
+    Value,
+    active_builder,
+    caller,
+    current_builder,
+    symbols_in,
+)
 
 
 def staged(function: Callable[..., Any], *operands: Array) -> Any:
@@ -43,10 +55,18 @@ def staged(function: Callable[..., Any], *operands: Array) -> Any:
                 return structure.unflatten(run(program, operands))
             if len(_plans) >= PLANS:
                 _plans.clear()
-            plan = _plans[key] = functools.partial(ops.evaluate, program), structure
-        return plan[1].unflatten(map(Array, plan[0](arrays)))
+            plan = _plans[key] = _prepared(program), structure
+        return plan[1].unflatten(map(Array, plan[0](*arrays)))
     except CanterError as error:
         raise error.at(caller()) from None
+    except MemoryError as error:
+        raise OutOfMemoryError(str(error), location=caller()) from None
+
+
+def _prepared(program: Program) -> Callable[..., Sequence[np.ndarray]]:
+    if not any(op.kind is ops.define_size or symbols_in([x.type for x in op.results]) for op in program.walk()):
+        return quietly(as_function(program))
+    return lambda *arrays: ops.evaluate(program, arrays)
 
 
 PLANS = 1024

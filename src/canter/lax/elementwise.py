@@ -10,6 +10,7 @@ from typing import Any
 
 from canter import dtypes, ops
 from canter.core.array import Array
+from canter.core.repeated import often_repeated
 from canter.core.staging import staged
 from canter.core.tracing import as_array, bind
 from canter.errors import DTypeError, InvalidValueError
@@ -18,6 +19,7 @@ from canter.program import OpKind, Value
 
 
 def _op(kind: OpKind, doc: str, **attributes: Any) -> Callable[..., Array]:
+    @often_repeated
     def function(*operands: Any) -> Array:
         forms = {(x._data.shape, x._data.dtype) if type(x) is Array else None for x in operands}
         if len(forms) == 1 and None not in forms:

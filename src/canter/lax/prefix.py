@@ -7,6 +7,7 @@ from typing import Any
 
 from canter import ops
 from canter.core.array import Array
+from canter.core.repeated import often_repeated
 from canter.core.staging import in_trace, staged
 from canter.core.tracing import as_array, as_value, traced
 from canter.core.trees import flatten_arrays, leaves_like
@@ -17,6 +18,7 @@ from canter.transforms.prefixes import prefixes
 
 
 def _cumulative(kind: OpKind, what: str) -> Callable[..., Array]:
+    @often_repeated
     def function(operand: Any, axis: int = 0, reverse: bool = False) -> Array:
         return staged(lambda x: ops.cumulative(kind, x, axis_in(axis, x.rank), reverse), as_array(operand))
 

@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from canter import dtypes, ops
 from canter.core.array import Array
 from canter.core.dimension import as_shape, as_size
+from canter.core.repeated import often_repeated
 from canter.core.staging import in_trace, staged
-from canter.core.tracing import as_array, as_value, bind, trace_block, traced
+from canter.core.tracing import as_array, as_value, bind, is_tracing, trace_block, traced
 from canter.core.trees import flatten_arrays, leaves_like, matching
 from canter.errors import InvalidValueError
 from canter.lax.convolution import padding_pairs
@@ -19,6 +22,7 @@ from canter.program import OpKind, TensorType, Value, build
 
 
 def _reduction(kind: OpKind, what: str) -> Callable[..., Array]:
+    @often_repeated
     def function(operand: Any, axes: Sequence[int]) -> Array:
         return staged(lambda x: ops.reduce_with(kind, x, axes_in(axes, x.rank)), as_array(operand))
 
@@ -118,6 +122,9 @@ def sort(operand: Any, dimension: int = -1, is_stable: bool = True, num_keys: in
     arrays = [*map(as_array, operand if is_sequence else [operand])]
     if not 1 <= num_keys <= len(arrays):
         raise InvalidValueError(f"num_keys must lie between 1 and {len(arrays)}, but is {num_keys}")
+    x = arrays[0]
+    if not is_sequence and type(x) is Array and x.dtype.isbuiltin == 1 and x.dtype.kind != "c" and not is_tracing():
+        return Array(np.sort(x._data, axis_in(dimension, x.ndim), kind="stable"))  # NumPy's order is the same
 
     def goes_first(*scalars: Value) -> Value | None:
         left, right = ([key for x in scalars[side : 2 * num_keys : 2] for key in _keys(x)] for side in range(2))

@@ -9,6 +9,7 @@ import numpy as np
 
 from canter import dtypes, ops
 from canter.core import Array, Dimension, as_size
+from canter.core.repeated import often_repeated
 from canter.dtypes import BOOL, COMPLEX, FLOAT, INEXACT, INTEGER, SIGNED, UNSIGNED, Kind
 from canter.errors import DTypeError
 from canter.numpy.axes import as_int, no_out, require
@@ -230,6 +231,7 @@ def _representable(bound: ArrayLike, dtype: dtypes.DType) -> ArrayLike:
     return sizes.minimum(size, high) if type(bound) is int or high < 1 << 16 else size  # sizes are taken to fit 32 bits
 
 
+@often_repeated
 def clip(arr: ArrayLike, /, min: ArrayLike = None, max: ArrayLike = None) -> Array:
     """Limit the elements to a range. Either end may be left open."""
     x = asarray(arr)

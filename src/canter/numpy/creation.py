@@ -10,6 +10,7 @@ import numpy as np
 
 from canter import dtypes, ops
 from canter.core import Array, Dimension, Tracer, as_shape, as_size, is_tracing
+from canter.core.repeated import often_repeated
 from canter.dtypes import INTEGER, DType
 from canter.errors import ShapeError
 from canter.numpy.arithmetic import ceil, floor, maximum, power, sign
@@ -139,6 +140,7 @@ def _ends(dtype: Any, *given: ArrayLike) -> tuple[DType, list[Array]]:
     return dtype, broadcast_arrays(*[asarray(x, work) for x in given])
 
 
+@often_repeated
 def linspace(
     start: ArrayLike,
     stop: ArrayLike,

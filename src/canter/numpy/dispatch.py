@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextvars
 import functools
 import weakref
 from collections.abc import Callable, Sequence
@@ -14,8 +13,8 @@ from canter import ops
 from canter.core import Array, Tracer, as_value, staged
 from canter.core.array import WeakArray
 from canter.core.concrete import concrete
+from canter.core.eager import as_function, quietly
 from canter.errors import CanterError, InvalidValueError, OutOfMemoryError
-from canter.numpy.eager import as_function
 from canter.program import (
     Builder,
     Size,
@@ -32,15 +31,6 @@ from canter.program import (
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 PLAIN = (Array, WeakArray)  # the classes whose data is a NumPy array on this host
-
-# Cheaper to enter than `np.errstate`, which would also put a line of NumPy where errors look for the user's.
-_QUIET = contextvars.Context()
-_QUIET.run(np.seterr, all="ignore")
-
-
-def quietly(function: Callable[..., Any]) -> Callable[..., Any]:
-    """The function with NumPy's floating-point warnings off. It sees no other context variable either."""
-    return lambda *arguments: _QUIET.copy().run(function, *arguments)
 
 
 def is_plain(*arrays: Any) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 
 from canter import dtypes, ops
 from canter.core import Array, Dimension
+from canter.core.repeated import often_repeated
 from canter.dtypes import COMPLEX, FLOAT, INEXACT, INTEGER, DType
 from canter.errors import DTypeError
 from canter.numpy.arithmetic import holds, imag, real
@@ -178,6 +179,7 @@ def _is_close(a: Value, b: Value, rtol: Value, atol: Value) -> Value:
     return ops.equal(a, b) | (_is_finite(a) & _is_finite(b) & (abs(a - b) <= atol + rtol * abs(b)))
 
 
+@often_repeated
 def isclose(
     a: ArrayLike, b: ArrayLike, rtol: ArrayLike = 1e-05, atol: ArrayLike = 1e-08, equal_nan: bool = False
 ) -> Array:
@@ -191,6 +193,7 @@ def isclose(
 make_complex = ufunc("complex", "", ops.complex_, floating, 2)
 
 
+@often_repeated
 def nan_to_num(
     x: ArrayLike, copy: bool = True, nan: ArrayLike = 0.0, posinf: ArrayLike = None, neginf: ArrayLike = None
 ) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 
 from canter import dtypes, ops
 from canter.core import Array
+from canter.core.repeated import often_repeated
 from canter.errors import DTypeError, ShapeError
 from canter.numpy.arithmetic import ceil, clip, floor, holds, rint
 from canter.numpy.axes import Axes, many_axes, no_out, one_of, require
@@ -108,6 +109,7 @@ nanquantile = _public("nanquantile", "`quantile`, ignoring NaN.", 1, True)
 nanpercentile = _public("nanpercentile", "`percentile`, ignoring NaN.", 100, True)
 
 
+@often_repeated
 def median(
     a: ArrayLike, axis: Axes = None, out: None = None, overwrite_input: bool = False, keepdims: bool = False
 ) -> Array:
@@ -115,6 +117,7 @@ def median(
     return quantile(a, 0.5, axis, out, method="midpoint", keepdims=keepdims)
 
 
+@often_repeated
 def nanmedian(
     a: ArrayLike, axis: Axes = None, out: None = None, overwrite_input: bool = False, keepdims: bool = False
 ) -> Array:

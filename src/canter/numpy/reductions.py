@@ -10,6 +10,7 @@ import numpy as np
 
 from canter import dtypes, ops
 from canter.core import Array
+from canter.core.repeated import often_repeated
 from canter.dtypes import BOOL, INTEGER, UNSIGNED, DType
 from canter.numpy import arithmetic
 from canter.numpy.axes import Axes, many_axes, no_out, one_axis, replaced, require
@@ -205,6 +206,7 @@ def _variance(x: Value, axes: tuple[int, ...], lost: int, keepdims: bool) -> Val
     )
 
 
+@often_repeated
 def var(
     a: ArrayLike,
     axis: Axes = None,
@@ -237,6 +239,7 @@ def var(
 _average = mean
 
 
+@often_repeated
 def std(
     a: ArrayLike,
     axis: Axes = None,

@@ -11,12 +11,12 @@ import numpy as np
 from canter import dtypes, ops
 from canter.core import Array
 from canter.core.array import WeakArray
+from canter.core.eager import as_function, quietly
 from canter.dtypes import DType
 from canter.errors import ArgumentError, CanterError, OutOfMemoryError
 from canter.numpy.axes import broadcast_values, common_shape
 from canter.numpy.conversion import SCALARS, convert, inexact_dtype, number_data, operand, type_of
-from canter.numpy.dispatch import named, quietly, run
-from canter.numpy.eager import as_function
+from canter.numpy.dispatch import named, run
 from canter.program import TensorType, Value, active_builder, build, caller
 
 Ufunc = Callable[..., Array]

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextvars
 import functools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,21 @@ import numpy as np
 from canter import dtypes, ops
 from canter.ops.evaluator import Evaluation
 from canter.ops.reductions import UFUNCS
+from canter.ops.sorting import sort_keys
 from canter.program import Block, Op, OpKind, Value
 
 Step = Callable[..., Any]
 
 _MOST_TO_KEEP = 1024  # elements of a value that depends on no argument, for a plan to hold it
+
+# Cheaper to enter than `np.errstate`, which would also put a line of NumPy where errors look for the user's.
+_QUIET = contextvars.Context()
+_QUIET.run(np.seterr, all="ignore")
+
+
+def quietly(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function with NumPy's floating-point warnings off. It sees no other context variable either."""
+    return lambda *arguments: _QUIET.copy().run(function, *arguments)
 
 
 def _is_native(*values: Value) -> bool:
@@ -77,7 +88,50 @@ def _broadcast(op: Op) -> Step | None:
     if list(axes) != sorted(axes):
         return None
     aligned: Any = [x.shape[axes.index(axis)] if axis in axes else 1 for axis in range(len(shape))]
-    return lambda x: np.broadcast_to(x.reshape(aligned), shape)
+    if op.result.type.size > _MOST_TO_KEEP:
+        return lambda x: np.broadcast_to(x.reshape(aligned), shape)
+
+    def filled(x: np.ndarray) -> np.ndarray:  # quicker than making a view, at this size
+        result = np.empty(shape, x.dtype)
+        result[...] = x.reshape(aligned)
+        return result
+
+    return filled
+
+
+def _extreme(op: Op) -> Step | None:
+    pick, general, count = UFUNCS[op.kind], _plain(op), np.count_nonzero
+    if not _is_native(op.result) or op.result.dtype.kind != "f":
+        return None
+    # NumPy differs only where -0 meets +0.
+    return lambda a, b: pick(a, b) if count(b) == b.size or count(a) == a.size else general(a, b)
+
+
+_COMPARISONS = {
+    "EQ": np.equal,
+    "NE": np.not_equal,
+    "LT": np.less,
+    "LE": np.less_equal,
+    "GT": np.greater,
+    "GE": np.greater_equal,
+}
+
+
+def _compare(op: Op) -> Step | None:
+    x = op.operands[0]
+    is_usual = _is_native(x) and x.dtype.kind != "c" and not op["total_order"]
+    return _COMPARISONS[op["comparison_direction"]] if is_usual else None
+
+
+def _sort(op: Op) -> Step | None:
+    keys, axis = sort_keys(op["comparator"]) or (), op["dimension"]
+    if len(op.operands) != 1 or len(keys) != 1 or not _is_native(op.operands[0]):
+        return None
+    if keys[0].descending or keys[0].value is not op["comparator"].parameters[0]:
+        return None
+    general = _general(op)
+    # NumPy ignores the signs of zeros and NaNs.
+    return lambda x: np.sort(x, axis) if np.count_nonzero(abs(x) > 0) == x.size else general(x)
 
 
 def _slice(op: Op) -> Step:
@@ -92,6 +146,10 @@ _SHORTCUTS: dict[OpKind, Callable[[Op], Step | None]] = {
     ops.reduce_window: _running_total,
     ops.gather: _take,
     ops.slice: _slice,
+    ops.sort: _sort,
+    ops.maximum: _extreme,
+    ops.minimum: _extreme,
+    ops.compare: _compare,
     ops.broadcast_in_dim: _broadcast,
     ops.reshape: lambda op: operator.methodcaller("reshape", op["shape"]),
 }
@@ -101,9 +159,16 @@ def _step(op: Op) -> Step:
     """A function that gives the op's result, or a list if it has several."""
     if op.kind in _SHORTCUTS and (shortcut := _SHORTCUTS[op.kind](op)):
         return shortcut
+    return _plain(op)
+
+
+def _plain(op: Op) -> Step:
     if op.kind.evaluate and not op.regions and not op.kind.is_variadic:
         return functools.partial(op.kind.evaluate, **op.attributes) if op.attributes else op.kind.evaluate
+    return _general(op)
 
+
+def _general(op: Op) -> Step:
     def general(*inputs: np.ndarray) -> Any:
         evaluation = Evaluation()
         evaluation.values.update(zip(op.inputs, inputs))
@@ -123,34 +188,31 @@ def as_function(block: Block) -> Callable[..., Sequence[np.ndarray]]:
                 with np.errstate(all="ignore"):
                     constants[op.result] = np.asarray(_step(op)(*[constants[x] for x in op.inputs]), op.result.dtype)
     work = [op for op in block.ops if not (op.results and op.results[0] in constants)]
-    if len(work) == 1 and len(block.results) == 1 and work[0].results == block.results:
-        only, given = work[0], len(block.parameters)
-        if tuple(only.inputs[:given]) == block.parameters and all(x in constants for x in only.inputs[given:]):
-            step, dtype, rest = _step(only), only.result.dtype, [constants[x] for x in only.inputs[given:]]
-            return lambda *arrays: [np.asarray(step(*arrays, *rest), dtype)]
-    last_use = {x: op for op in work for x in op.inputs if x not in block.results}
-    steps = [
-        (
-            _step(op),
-            op.inputs,
-            op.results,
-            {x for x in op.inputs if last_use.get(x) is op},
-            [x.dtype for x in op.results],
-        )
-        for op in work
-    ]
+    return _written_out(block, work, constants)
 
-    def function(*arrays: np.ndarray) -> list[Any]:
-        values = constants.copy()
-        values.update(zip(block.parameters, arrays))
-        for step, inputs, results, dead, types in steps:
-            returned = step(*[values[x] for x in inputs])
-            if len(results) == 1:
-                values[results[0]] = np.asarray(returned, types[0])
-            else:
-                values.update(zip(results, returned))
-            for x in dead:
-                del values[x]
-        return [values[x] for x in block.results]
 
-    return function
+def _written_out(block: Block, work: Sequence[Op], constants: dict[Value, Any]) -> Callable[..., Sequence[np.ndarray]]:
+    """One line of Python for each op, since a loop over them would cost more than the ops on small arrays do.
+
+    The text holds nothing but numbered names.
+    """
+    names = {x: f"v{i}" for i, x in enumerate([*block.parameters, *(x for op in block.ops for x in op.results)])}
+    scope: dict[str, Any] = {"asarray": np.asarray, **{names[x]: data for x, data in constants.items()}}
+
+    def listed(values: Iterable[Value]) -> str:
+        return "".join(f"{names[x]}, " for x in values)
+
+    last_use = {x: op for op in work for x in op.inputs if x not in block.results and x not in constants}
+    lines = [f"def function({listed(block.parameters)}):"]
+    for i, op in enumerate(work):
+        scope[f"step{i}"], call = _step(op), f"step{i}({listed(op.inputs)})"
+        if len(op.results) == 1:
+            scope[f"dtype{i}"] = op.result.dtype
+            lines.append(f"{names[op.result]} = asarray({call}, dtype{i})")
+        else:
+            lines.append(f"[{listed(op.results)}] = {call}")
+        lines.append(f"del [{listed({x for x in op.inputs if last_use.get(x) is op})}]")
+    shared = {x for x in block.results if x in constants and constants[x].flags.writeable}  # a result may be donated
+    lines.append(f"return [{', '.join(names[x] + '.copy()' * (x in shared) for x in block.results)}]")
+    exec(compile("\n ".join(lines), __file__, "exec"), scope)
+    return scope["function"]
