@@ -76,7 +76,7 @@ class Parameters:
                     arrays[position], self.types[position], f"argument {name!r}", symbols, sources
                 )
             except CanterError as error:
-                raise error.at(self._places.get(name)) from None
+                raise error.at(self._places.get(name) if isinstance(error, ShapeError) else None) from None
         return arrays, symbols
 
 

@@ -31,8 +31,7 @@ def micro_kernel(module: Module, scalar: Scalar, tile: Tile, width: int, group: 
     left_step, right_step, resumes, ahead, ahead_step = (sweep[word] for word in Sweep)
     rows = [left.offset(offsets[row]) for row in range(tile.rows)]
     places = [out.offset(row * width + j * lanes, scalar) for row in range(tile.rows) for j in range(tile.vectors)]
-    with code.when(resumes.ne(0), [code.constant(0, scalar, lanes)] * len(places)) as start:
-        start[:] = [code.load(place, scalar, lanes) for place in places]
+    start = [code.constant(0, scalar, lanes)] * len(places)
     # Counting by the panel's offset saves a register, which the tallest tiles need for a row.
     with code.loop(0, depth * right_step, right_step, [code.constant(0), ahead.to(PTR), *start]) as k:
         along, wanted, *sums = k.carry
@@ -44,6 +43,9 @@ def micro_kernel(module: Module, scalar: Scalar, tile: Tile, width: int, group: 
         totals, factors = iter(sums), (code.load(row.offset(along), scalar) for row in rows)
         updated = [column.dot(factor, next(totals), group) for factor in factors for column in columns]
         k.carry = [along + left_step, wanted.offset(ahead_step), *updated]
-    for place, value in zip(places, k.carry[2:]):
+    # Each chunk of the depth is summed from zero, which rounds less than one long sum would.
+    with code.when(resumes.ne(0), k.carry[2:]) as results:
+        results[:] = [value + code.load(place, scalar, lanes) for place, value in zip(places, results)]
+    for place, value in zip(places, results):
         code.store(place, value)
     return name

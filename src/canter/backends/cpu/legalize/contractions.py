@@ -29,10 +29,16 @@ def as_operand(x: Value, result: DType, work: DType) -> Value:
     return ops.cast(x if is_exact else ops.cast(x, ops.working_dtype(result)), work)
 
 
+def _before_widening(x: Value) -> Value:
+    is_widened = x.dtype == int32 and x.op and x.op.kind is ops.convert and x.op.operands[0].dtype in (int8, uint8)
+    return x.op.operands[0] if x.op and is_widened else x
+
+
 def _dot_general(legalizer: Legalizer, lhs: Value, rhs: Value, *, dtype: DType | None, **axes: Any) -> Value | None:
     dtype = lhs.dtype if dtype is None else dtype
     if (work := summed_in(lhs, rhs, dtype)).kind == "c":
         return None
+    lhs, rhs = (_before_widening(x) if dtype == int32 else x for x in (lhs, rhs))
     (left_batch, right_batch), (left_sum, right_sum) = (
         (axes[f"lhs_{kind}_dimensions"], axes[f"rhs_{kind}_dimensions"]) for kind in ("batching", "contracting")
     )
