@@ -4,7 +4,7 @@ MiniLM groups sentences by topic. This teaches it to group support messages by w
 is broken, is fixed, is asked, or is wished for. The messages in support_messages.csv are model-written and
 model-labelled, and the held-out ones are on other topics than the rest.
 
-    pip install 'canter[examples]' onnxruntime
+    pip install '.[examples]' onnxruntime
     python examples/finetune_minilm.py --output tuned.onnx
 """
 

@@ -3,7 +3,7 @@
 The model takes normalised (batch, 3, 224, 224) images, as ImageNet classifiers do. Without --model, timm's ResNet-18 is
 downloaded and written as resnet18.onnx beside the output.
 
-    pip install 'canter[examples]'
+    pip install '.[examples]'
     python examples/saliency.py photo.jpg --output saliency.png
 """
 

@@ -1,19 +1,7 @@
 """Spreading arrays and programs over many devices, as in `jax.sharding`."""
 
 from canter.core.device_array import Shard
-from canter.lax.parallel import (
-    all_gather,
-    all_to_all,
-    axis_index,
-    axis_size,
-    pmax,
-    pmean,
-    pmin,
-    ppermute,
-    psum,
-    psum_scatter,
-    with_sharding_constraint,
-)
+from canter.lax.parallel import with_sharding_constraint
 from canter.ops.sharding import Device, Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
 from canter.sharding.arrays import make_array_from_callback, make_array_from_process_local_data, make_mesh
 from canter.sharding.manual import shard_map

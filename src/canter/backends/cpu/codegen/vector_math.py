@@ -124,20 +124,25 @@ def log1p(x: Reg) -> Reg:
     return total.eq(1).select(x, corrected)
 
 
-# erf(x) = x P(x²) / Q(x²) on [0, 3.84], by weighted least squares iterated to a relative error of 2.2e-8.
-_ERF_P = (1.1283791, 0.1855785, 0.05099944, 0.003422309, 0.00022912887)
-_ERF_Q = (1.0, 0.49779728, 0.11113325, 0.014099321, 0.0010208137, 2.3511675e-05, -1.17409456e-07)
-_ERF_END = 3.84  # from here on, erf rounds to 1
+# Fits by weighted least squares, iterated towards the least greatest error. One rational function would be quicker,
+# but errs by 7 units near ±1, and GELU's 1 + erf(x) magnifies that.
+_ERF_SPLIT = 0.875
+_ERF_NEAR = (0.12837915, -0.3761255, 0.11282455, -0.026791466, 0.005032186, -0.00062032754)  # erf(x) / x - 1, in x²
+_ERF_FAR = (-1.6281137, -0.91710865, -0.15191145, 0.03305531, -0.004648072, 0.00030989808)  # log2(erfc(x)) / x, up to 4
+_EXP2 = (1, 0.69314724, 0.24022235, 0.055503085, 0.009671875, 0.0013407259)  # on [-0.5, 0.5]
 
 
 def erf(x: Reg) -> Reg:
-    """In float32 within 6.9 units, and never above 1."""
+    """In float32 within 1.5 units, and never above 1."""
     if x.scalar == F64:
         return from_libm("erf", x)
-    size = abs(x)
-    square = size * size
-    ratio = size * polynomial(square, _ERF_P) / polynomial(square, _ERF_Q)
-    return (size >= _ERF_END).select(1, ratio.min(1)).intrinsic("copysign", x)
+    size, rounder = abs(x).min(4), 1.5 * 2.0**23
+    near = polynomial(size * size, _ERF_NEAR).fma(size, size)
+    slope = polynomial(size, _ERF_FAR)
+    shifted = slope.fma(size, rounder)
+    fraction = polynomial(slope.fma(size, rounder - shifted), _EXP2)
+    far = 1 - (fraction.view(I32) + (shifted.view(I32) << 23)).view(F32)
+    return (size >= _ERF_SPLIT).select(far, near).intrinsic("copysign", x)
 
 
 def _wave(x: Reg, name: str, quarter_turns: int) -> Reg:

@@ -124,9 +124,6 @@ class Reg:
     def __bool__(self) -> bool:
         raise TypeError("a register has no value until the code runs")
 
-    def is_nan(self) -> Reg:
-        return self.ne(self)
-
     def select(self, on_true: Any, on_false: Any) -> Reg:
         a, b = (x.splat(self.lanes) for x in self.code.aligned(on_true, on_false))
         return self.code.pure(f"select {self.typed}, {a.typed}, {b.typed}", a.scalar, a.lanes, self, a, b)

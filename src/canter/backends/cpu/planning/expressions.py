@@ -125,8 +125,8 @@ def walk(roots: Iterable[Expr]) -> Iterator[Expr]:
 
 _VECTOR_CYCLES = {
     6: "divide sqrt",
-    12: "rsqrt exponential exponential_minus_one erf",
-    18: "log log_plus_one logistic tanh sine cosine",
+    12: "rsqrt exponential exponential_minus_one",
+    18: "erf log log_plus_one logistic tanh sine cosine",
     200: "power atan2 cbrt tan remainder",
 }
 _COSTS = {name: cycles for cycles, names in _VECTOR_CYCLES.items() for name in names.split()}

@@ -19,7 +19,7 @@ KEPT_BLOCKS = 128
 KEPT_BYTES = 1 << 30
 LARGEST = 1 << 46
 
-LOCK, TOTAL, FIRST_KEPT = 0, 1, 2  # words of the arena's global
+TOTAL, FIRST_KEPT = 1, 2  # words of the arena's global; the first is its lock
 
 
 def _arena(code: Function) -> Reg:
