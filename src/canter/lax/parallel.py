@@ -72,11 +72,6 @@ def psum(x: Any, axis_name: AxisNames) -> Any:
     return _on_leaves(lambda value: reduce_along(_countable(value), mesh, names), x)
 
 
-def pmean(x: Any, axis_name: AxisNames) -> Any:
-    """The mean of `x` over the devices along these axes."""
-    return tree.map(lambda total: total / axis_size(axis_name), psum(x, axis_name))
-
-
 def _extreme(kind: OpKind, x: Any, axis_name: AxisNames) -> Any:
     mesh, names = _axes(axis_name)
     return _on_leaves(lambda value: reduce_along(value, mesh, names, kind), x)

@@ -133,7 +133,7 @@ _EXP2 = (1, 0.69314724, 0.24022235, 0.055503085, 0.009671875, 0.0013407259)  # o
 
 
 def erf(x: Reg) -> Reg:
-    """In float32 within 1.5 units, and never above 1."""
+    """In float32 within 1.6 units, and never above 1."""
     if x.scalar == F64:
         return from_libm("erf", x)
     size, rounder = abs(x).min(4), 1.5 * 2.0**23
