@@ -78,7 +78,6 @@ def shifted_rows(x):
 
 
 EMPTY = [(0, 0), (0, 3), (3, 0), *SIZES]
-DEEP = 5000**0.5 * 2**-24  # the rounding errors of a running sum grow as the root of its length
 CASES = {
     "product": product("float32[n,m] float32[m,37]", EMPTY),
     "product of symbolic width": product("float32[n,19] float32[19,m]", EMPTY),
@@ -86,8 +85,8 @@ CASES = {
     "product with one column": product("float32[n,m] float32[m]"),
     "product with one row": product("float32[1,70] !float32[70,131]", [()]),
     "product of depth 2": product("float32[n,2] float32[2,m]"),
-    "deep product": product("float32[n,4099] !float32[4099,35]", [(1,), (13,)], error=DEEP),
-    "symbolically deep product": product("float32[7,n] float32[n,35]", [(1,), (1025,), (5000,)], error=DEEP),
+    "deep product": product("float32[n,4099] !float32[4099,35]", [(1,), (13,)]),
+    "symbolically deep product": product("float32[7,n] float32[n,35]", [(1,), (1025,), (5000,)]),
     "batched product": product("float32[2,3,n,m] float32[3,m,n]"),
     "float64 product": product("float64[n,m] float64[m,21]"),
     "int32 product": product("int32[n,m] int32[m,21]"),

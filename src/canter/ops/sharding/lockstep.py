@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -104,6 +103,8 @@ def _in_lockstep(
             barrier.abort()
             raise
         return results
+
+    from concurrent.futures import ThreadPoolExecutor  # slow to import, and seldom needed
 
     with ThreadPoolExecutor(mesh.size) as pool:
         by_device: list[Any] = list(pool.map(run, range(mesh.size)))
