@@ -519,6 +519,6 @@ def looping(g):
 
 @step(2)
 def branching(g):
-    x, index = g.pick(), ops.cast(g.indices((), -1, 3), dtypes.int32)
+    x, index = g.pick(exact=g.in_loop), ops.cast(g.indices((), -1, 3), dtypes.int32)
     branches = [build(lambda: _nested(g, [x])) for _ in range(g.randint(1, 3))]
     return g.note(ops.case(index, branches=branches)[0], max(g.errors[branch.results[0]] for branch in branches))
