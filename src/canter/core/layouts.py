@@ -12,6 +12,7 @@ from canter import ops
 from canter.core.array import Array
 from canter.core.specs import TensorSpec
 from canter.core.tracing import host_array
+from canter.ops.shapes import inverse_permutation
 from canter.program import Program, Value, build, inline
 
 Order = tuple[int, ...]  # the dimensions from the slowest in memory to the fastest
@@ -21,15 +22,11 @@ def _order(spec: TensorSpec) -> Order:
     return tuple(range(len(spec.shape or ()))) if spec.layout is None else spec.layout[::-1]
 
 
-def _inverse(order: Order) -> list[int]:
-    return sorted(range(len(order)), key=order.__getitem__)
-
-
 def laid_out(array: np.ndarray, spec: TensorSpec) -> Array:
     """A copy of the array with the spec's layout."""
     if spec.layout is None:
         return Array(array.copy())
-    return Array(array.transpose(_order(spec)).copy().transpose(_inverse(_order(spec))))
+    return Array(array.transpose(_order(spec)).copy().transpose(inverse_permutation(_order(spec))))
 
 
 @dataclass(frozen=True)
@@ -50,7 +47,10 @@ class Layouts:
         fixed = len(program.parameters) - len(self.inputs)
 
         def body(*values: Value) -> list[Value]:
-            inputs = [ops.transpose(x, permutation=_inverse(order)) for x, order in zip(values[fixed:], self.inputs)]
+            inputs = [
+                ops.transpose(x, permutation=inverse_permutation(order))
+                for x, order in zip(values[fixed:], self.inputs)
+            ]
             results = inline(program, [*values[:fixed], *inputs])
             return [ops.transpose(x, permutation=order) for x, order in zip(results, self.outputs)]
 
@@ -60,4 +60,4 @@ class Layouts:
 
     def run(self, runner: Callable[[Sequence[Any]], list[Array]], arguments: Sequence[Any]) -> list[Array]:
         results = runner([host_array(x).transpose(order) for x, order in zip(arguments, self.inputs)])
-        return [Array(host_array(x).transpose(_inverse(order))) for x, order in zip(results, self.outputs)]
+        return [Array(host_array(x).transpose(inverse_permutation(order))) for x, order in zip(results, self.outputs)]

@@ -245,3 +245,8 @@ def move_axis(x: Value, source: int, target: int) -> Value:
     order = [axis for axis in range(x.rank) if axis != source]
     order.insert(target, source)
     return transpose(x, permutation=order)
+
+
+def inverse_permutation(permutation: Sequence[int]) -> list[int]:
+    """The permutation whose transpose undoes this one's."""
+    return sorted(range(len(permutation)), key=permutation.__getitem__)

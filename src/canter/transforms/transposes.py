@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from canter import dtypes, ops
-from canter.ops.shapes import padded_size
+from canter.ops.shapes import inverse_permutation, padded_size
 from canter.program import Op, Size, Value, sizes
 from canter.transforms.common import merge_axis, split_axis, zeros
 from canter.transforms.index_ranges import clamped
@@ -25,10 +25,6 @@ def _side(op: Op) -> int:
     side = int(isinstance(op.operands[1], Linear))
     _linear_only(op, side)
     return side
-
-
-def _inverse(permutation: Sequence[int]) -> list[int]:
-    return sorted(range(len(permutation)), key=permutation.__getitem__)
 
 
 def _pad(x: Value, low: Sequence[Size], high: Sequence[Size], interior: Sequence[Size] | None = None) -> Value:
@@ -52,7 +48,7 @@ TRANSPOSES.update({
     ops.complex_: lambda op, ct: (ops.real(ct), -ops.imag(ct)),
     ops.conj: lambda op, ct: ops.conj(ct),
     ops.reshape: lambda op, ct: ops.reshape(ct, shape=op.operands[0].shape),
-    ops.transpose: lambda op, ct: ops.transpose(ct, permutation=_inverse(op["permutation"])),
+    ops.transpose: lambda op, ct: ops.transpose(ct, permutation=inverse_permutation(op["permutation"])),
     ops.reverse: lambda op, ct: ops.reverse(ct, **op.attributes),
     ops.optimization_barrier: lambda op, *cts: [ct and ops.optimization_barrier(ct)[0] for ct in cts],
 })  # fmt: skip
@@ -260,7 +256,9 @@ def _dot_general(op: Op, ct: Value) -> tuple[Value, Value]:
         dtype=None if a.dtype == ct.dtype else ct.dtype,
         precision_config=op["precision_config"],
     )
-    return (ops.cast(ops.transpose(product, permutation=_inverse([*batch[side], *left[0], *left[1]])), x.dtype),) * 2
+    return (
+        ops.cast(ops.transpose(product, permutation=inverse_permutation([*batch[side], *left[0], *left[1]])), x.dtype),
+    ) * 2
 
 
 def _swapped(axes: Sequence[int]) -> tuple[int, ...]:
