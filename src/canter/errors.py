@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
+from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import ClassVar, Protocol, Self
 
@@ -78,12 +81,34 @@ class FileError(CanterError, OSError):
     """A file that cannot be read or written."""
 
 
+class MissingFileError(FileError, FileNotFoundError):
+    """A file or folder that does not exist."""
+
+
+class ForbiddenFileError(FileError, PermissionError):
+    """A file or folder that this user may not read or write."""
+
+
 class OutOfMemoryError(CanterError, MemoryError):
     """An allocation that cannot be met."""
 
 
 class DeviceError(CanterError, RuntimeError, ValueError):
     """A device that is absent or has failed, or arrays that are not on the devices where they are needed."""
+
+
+@contextlib.contextmanager
+def reporting(action: str, path: str | os.PathLike[str]) -> Iterator[None]:
+    """Turn the system's errors into ones that say which file could not be read or written."""
+    try:
+        yield
+    except OSError as error:
+        if isinstance(error, CanterError):
+            raise
+        kind = {FileNotFoundError: MissingFileError, PermissionError: ForbiddenFileError}.get(type(error), FileError)
+        failure = kind(f"cannot {action} {os.fspath(path)!r}: {error.strerror or error}")
+        failure.errno = error.errno
+        raise failure from None
 
 
 def printable(text: str) -> str:

@@ -1,7 +1,16 @@
 """Each op's definition, by family: attributes, constraints, result types and NumPy meaning; and the evaluator."""
 
 from canter.ops import complex_math, sharding
-from canter.ops.bits import bitcast, bitcast_convert, copy_sign, mulhi, next_after, reduce_precision
+from canter.ops.bits import (
+    bitcast,
+    bitcast_convert,
+    copy_sign,
+    flip_negative,
+    mulhi,
+    next_after,
+    order_key,
+    reduce_precision,
+)
 from canter.ops.collectives import (
     all_gather,
     all_reduce,
@@ -131,6 +140,8 @@ from canter.ops.shapes import (
     iota,
     move_axis,
     pad,
+    pad_to,
+    pad_with,
     reshape,
     reverse,
     slice,

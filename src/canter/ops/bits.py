@@ -139,6 +139,17 @@ def copy_sign(x: Value, sign: Value) -> Value:
     return bitcast(bitcast(x, pattern) & (top - 1) | bitcast(sign, pattern) & top, x.dtype)
 
 
+def flip_negative(bits: Value) -> Value:
+    """Between a float's bits and a signed integer in the floats' total order. It is its own inverse."""
+    return bits ^ (bits >> width(bits.dtype) - 1) & dtypes.limits(bits.dtype)[1]
+
+
+def order_key(x: Value) -> Value:
+    """Signed integers that are ordered as IEEE 754's total order has these floats."""
+    wide = cast(x, working_dtype(x.dtype))
+    return flip_negative(bitcast(wide, dtypes.int64 if wide.dtype == dtypes.float64 else dtypes.int32))
+
+
 next_after = elementwise("chlo.next_after", FLOAT, None, arity=2)
 
 

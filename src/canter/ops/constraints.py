@@ -13,6 +13,8 @@ from canter.errors import CanterError, DTypeError, InvalidValueError, ShapeError
 from canter.ops.effects import check_size
 from canter.program import Block, Poly, Shape, Size, TensorType, TupleType, Type, sizes
 
+Ints = tuple[int, ...]
+
 
 def require(condition: object, message: str, error: type[CanterError] = InvalidValueError) -> None:
     if not condition:

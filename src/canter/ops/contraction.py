@@ -10,12 +10,10 @@ import numpy as np
 
 from canter import dtypes
 from canter.dtypes import DType
-from canter.ops.constraints import of_kind, require, same_size, spell, valid_axes
+from canter.ops.constraints import Ints, of_kind, require, same_size, spell, valid_axes
 from canter.ops.definition import define, evaluates
 from canter.ops.elementwise import convert_array, working_dtype
 from canter.program import TensorType
-
-Ints = tuple[int, ...]
 
 
 def free_axes(rank: int, *taken: Sequence[int]) -> list[int]:
@@ -53,10 +51,8 @@ def dot_general(
 
     The operands are converted to the result's `dtype`, which is the left operand's unless given.
     """
-    left, right = (
-        lhs_batching_dimensions + lhs_contracting_dimensions,
-        rhs_batching_dimensions + rhs_contracting_dimensions,
-    )
+    left = lhs_batching_dimensions + lhs_contracting_dimensions
+    right = rhs_batching_dimensions + rhs_contracting_dimensions
     require(
         len(lhs_batching_dimensions) == len(rhs_batching_dimensions),
         "the operands need equally many batching dimensions",

@@ -11,14 +11,13 @@ import numpy as np
 from canter import dtypes
 from canter.dtypes import DType
 from canter.errors import ShapeError
-from canter.ops.constraints import of_kind, require, same_size, size_at_most, valid_axes
+from canter.ops.constraints import Ints, of_kind, require, same_size, size_at_most, valid_axes
 from canter.ops.contraction import accumulator_dtype, check_precision
 from canter.ops.definition import define, evaluates
 from canter.ops.elementwise import convert_array
 from canter.ops.windows import Padding, one_each, padded_windows, window_counts
 from canter.program import Shape, Size, TensorType, sizes
 
-Ints = tuple[int, ...]
 _ONES = one_each("input_spatial_dimensions", 1)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from canter import dtypes
 from canter.dtypes import DType
 from canter.errors import DTypeError, InvalidValueError, ShapeError
-from canter.ops.bits import bitcast
+from canter.ops.bits import order_key
 from canter.ops.collectives import Groups, all_reduce
 from canter.ops.constants import constant
 from canter.ops.constraints import of_kind, require, same_dtype, same_shape, size_at_most, takes, valid_axes
@@ -26,7 +26,17 @@ from canter.ops.idioms import (
 )
 from canter.ops.indexing import gather
 from canter.ops.reductions import combiner, reduce_with
-from canter.ops.shapes import broadcast_in_dim, broadcast_to, full, iota, move_axis, pad, reshape, slice_axis, transpose
+from canter.ops.shapes import (
+    broadcast_in_dim,
+    broadcast_to,
+    full,
+    iota,
+    move_axis,
+    pad_to,
+    reshape,
+    slice_axis,
+    transpose,
+)
 from canter.ops.structure import after_all
 from canter.program import Block, Shape, Size, TensorType, Trait, Value, inline, sizes
 
@@ -127,14 +137,10 @@ def batch_norm_grad(
 def _top_places_by_groups(x: Value, k: int) -> Value:
     """The largest `k` lie in the `k` groups of neighbours whose maxima are largest, so only those are sorted."""
     (*batch, length), last = x.shape, x.rank - 1
-    x = _wide(x)
-    if dtypes.is_a(x.dtype, dtypes.FLOAT):  # integers in the floats' total order
-        bits = bitcast(x, dtypes.int64 if x.dtype == dtypes.float64 else dtypes.int32)
-        x = select(bits < 0, bits ^ dtypes.limits(bits.dtype)[1], bits)
+    x = order_key(x) if dtypes.is_a(x.dtype, dtypes.FLOAT) else _wide(x)
     size = 1 << (sizes.typical(length) // k).bit_length() // 2
-    count, none = sizes.maximum(sizes.ceildiv(length, size), k), [0] * x.rank
-    lowest, spare = constant(dtypes.limits(x.dtype)[0], x.dtype), [*none[1:], count * size - length]
-    x = pad(x, lowest, edge_padding_low=none, edge_padding_high=spare, interior_padding=none)
+    count = sizes.maximum(sizes.ceildiv(length, size), k)
+    x = pad_to(x, (*batch, count * size), dtypes.limits(x.dtype)[0])
 
     def first_k(keys: Value, places: Value) -> Value:
         return slice_axis(sort_by_keys([keys, places], last, descending=True)[1], last, 0, k)

@@ -13,6 +13,7 @@ from canter import dtypes
 from canter.errors import ShapeError
 from canter.ops.constants import known_sizes
 from canter.ops.constraints import (
+    Ints,
     of_kind,
     one_for_each_axis,
     require,
@@ -31,8 +32,6 @@ from canter.ops.reductions import combine_at, combined_types
 from canter.ops.shapes import slice
 from canter.ops.windows import sliding_windows
 from canter.program import Block, Op, Shape, Size, TensorType, Trait, Value, sizes
-
-Ints = tuple[int, ...]
 
 
 def _check_starts(x: TensorType, starts: Sequence[TensorType]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -106,10 +107,7 @@ def reduce_arrays(*operands: np.ndarray, dimensions: tuple[int, ...], body: Regi
         total = np.result_type(x.dtype, np.float64) if kind is add and x.dtype.kind in "fc" else x.dtype
         return [UFUNCS[kind].reduce(x, axis=tuple(dimensions), dtype=total, initial=start[()])]
     kept = [axis for axis in range(inputs[0].ndim) if axis not in dimensions]
-    shape, count = (
-        [inputs[0].shape[axis] for axis in kept],
-        int(np.prod([inputs[0].shape[axis] for axis in dimensions])),
-    )
+    shape, count = [inputs[0].shape[axis] for axis in kept], math.prod(inputs[0].shape[axis] for axis in dimensions)
     rows = [x.transpose(*sorted(dimensions), *kept).reshape(count, *shape) for x in inputs]
     rows = [np.concatenate([np.broadcast_to(start, (1, *shape)), x]) for start, x in zip(initial, rows)]
     while (count := len(rows[0])) > 1:  # combining neighbours keeps the order, which the region may rely on

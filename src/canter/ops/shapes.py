@@ -13,6 +13,7 @@ from canter.dtypes import DType
 from canter.errors import ShapeError
 from canter.ops.constants import constant
 from canter.ops.constraints import (
+    Ints,
     of_kind,
     one_for_each_axis,
     require,
@@ -25,8 +26,6 @@ from canter.ops.constraints import (
 )
 from canter.ops.definition import define, evaluates, folds
 from canter.program import Op, Shape, Size, TensorType, Trait, Value, sizes
-
-Ints = tuple[int, ...]
 
 
 @define("reshape", Trait.REARRANGES)
@@ -232,6 +231,17 @@ def full(shape: Sequence[Size], fill: Any, dtype: DType) -> Value:
 
 def full_like(x: Value, fill: Any) -> Value:
     return full(x.shape, fill, x.dtype)
+
+
+def pad_with(x: Value, fill: Any, low: Sequence[Size], high: Sequence[Size], gaps: Sequence[Size] = ()) -> Value:
+    """`pad` with a number or a scalar value, and by default with nothing between the elements."""
+    value = fill if isinstance(fill, Value) else constant(fill, x.dtype)
+    return pad(x, value, edge_padding_low=low, edge_padding_high=high, interior_padding=gaps or [0] * x.rank)
+
+
+def pad_to(x: Value, shape: Sequence[Size], fill: Any = 0) -> Value:
+    """Lengthen or shorten the end of each dimension."""
+    return pad_with(x, fill, [0] * x.rank, [new - old for new, old in zip(shape, x.shape, strict=True)])
 
 
 def slice_axis(x: Value, axis: int, start: Size, limit: Size, stride: Size = 1) -> Value:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from canter.errors import ShapeError
-from canter.ops.constraints import require, size_at_most
+from canter.ops.constraints import Ints, require, size_at_most
 from canter.ops.definition import define, evaluates
 from canter.ops.elementwise import add, widen
 from canter.ops.evaluator import Region
@@ -25,7 +25,6 @@ from canter.ops.reductions import (
 from canter.ops.shapes import pad_array, padded_size
 from canter.program import Block, Shape, Size, TensorType, Trait, sizes
 
-Ints = tuple[int, ...]
 Padding = tuple[tuple[Size, Size], ...]
 
 

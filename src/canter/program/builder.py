@@ -42,9 +42,7 @@ class OpKind:
     traits: Trait = Trait.NONE
     defaults: Mapping[str, Any] = field(default_factory=dict)
     prepare: Callable[..., Sequence[Value]] | None = None  # turns Python scalars among the operands into values
-    folds: list[Callable[[Op], Any]] = field(
-        default_factory=list
-    )  # each gives equal results made more cheaply, or None
+    folds: list[Callable[[Op], Any]] = field(default_factory=list)  # each gives cheaper equal results, or None
     # For an op that defines its `symbol` attribute: adds a copy that defines a new one, and returns that size.
     redefine: Callable[..., Any] | None = None
 

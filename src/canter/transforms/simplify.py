@@ -82,10 +82,8 @@ def _loop_on(kept: Sequence[int], state: Sequence[Value], cond: Block, body: Blo
         given = dict(zip(kept, values))
         return [given.get(position, value) for position, value in enumerate(state)]
 
-    types, narrowed = (
-        [state[position].type for position in kept],
-        Block(body.parameters, body.ops, tuple(body.results[p] for p in kept)),
-    )
+    types = [state[position].type for position in kept]
+    narrowed = Block(body.parameters, body.ops, tuple(body.results[position] for position in kept))
     regions = [
         build(lambda *values, block=block: Replay().inline(block, merged(values)), types) for block in (cond, narrowed)
     ]

@@ -150,13 +150,8 @@ class Assembler:
 
     def _case(self, case: Case) -> None:
         self._step("read", index := self._cell(), self.buffer(case.index))
-        ends, starts = (
-            [],
-            [
-                self._step("jump_if_within", self.size(n), index, self.size(n), None)
-                for n in range(len(case.branches) - 1)
-            ],
-        )
+        numbers, ends = map(self.size, range(len(case.branches) - 1)), []
+        starts = [self._step("jump_if_within", number, index, number, None) for number in numbers]
         for start, branch in reversed(list(zip([*starts, None], case.branches))):
             if start is not None:
                 self.words[start + 3] = len(self.words) - start
@@ -167,7 +162,8 @@ class Assembler:
             self.words[end] = len(self.words) - end
 
     def _effect(self, effect: Effect) -> None:
-        op, guard = effect.op, contextlib.nullcontext()
+        op = effect.op
+        guard: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
         if op.kind is ops.entropy:
             self._reserve(buffer := effect.writes[0])
             self._step("entropy", self.buffer(buffer), self._bytes(buffer))
@@ -175,12 +171,12 @@ class Assembler:
         if effect.defines:
             self._step("read", value := self._cell(), self.buffer(effect.reads[0]))
             self.symbols[effect.defines], (low, high) = value, symbol_limits(effect.defines)
-            guard = self._skipped_by("jump_if_within", self.size(low), value, self.size(high))  # type: ignore[assignment]
+            guard = self._skipped_by("jump_if_within", self.size(low), value, self.size(high))
         elif op.kind is ops.check_size:
             left, right = self.size(op["left"]), self.size(op["right"])
-            guard = self._skipped_by("jump_if_within", right if op["relation"] == "==" else left, left, right)  # type: ignore[assignment]
+            guard = self._skipped_by("jump_if_within", right if op["relation"] == "==" else left, left, right)
         elif op.kind is ops.check_that:
-            guard = self._skipped_by("jump_if", self.buffer(effect.reads[0]), 1)  # type: ignore[assignment]
+            guard = self._skipped_by("jump_if", self.buffer(effect.reads[0]), 1)
         with guard:
             self._step("report", len(self.reports))
         symbols = [self._symbol(symbol) for symbol in Report.symbols(op)]
@@ -282,13 +278,9 @@ class Assembler:
             cell.number = number
 
         def numbered(item: Any) -> Any:
-            return (
-                item.number
-                if isinstance(item, Cell)
-                else [*map(numbered, item)]
-                if isinstance(item, list | tuple)
-                else item
-            )
+            if isinstance(item, list | tuple):
+                return [*map(numbered, item)]
+            return item.number if isinstance(item, Cell) else item
 
         return Image(
             steps=numbered(self.words),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import weakref
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -21,9 +21,12 @@ from canter.program import Program, paused_collection
 if TYPE_CHECKING:
     from canter.backends.cpu.assembler import Assembler
 
-# By the addresses of their steps, so that a profile can tell whose kernels ran. A profile in progress holds them.
-RUNNABLE: weakref.WeakValueDictionary[range, CpuExecutable] = weakref.WeakValueDictionary()
-KEEPERS: list[dict[range, CpuExecutable]] = []
+
+class Runnable:
+    """The loaded executables, by the addresses of their steps, so that a profile can tell whose kernels ran."""
+
+    alive: ClassVar[weakref.WeakValueDictionary[range, CpuExecutable]] = weakref.WeakValueDictionary()
+    held: ClassVar[dict[range, CpuExecutable] | None] = None  # while a profile is being taken
 
 
 class CpuExecutable:
@@ -66,9 +69,9 @@ class CpuExecutable:
     @functools.cached_property
     def loaded(self) -> Loaded:
         loaded = Loaded(self._compile(), self.main)
-        RUNNABLE[loaded.step_addresses] = self
-        for keeper in KEEPERS:
-            keeper[loaded.step_addresses] = self
+        Runnable.alive[loaded.step_addresses] = self
+        if (held := Runnable.held) is not None:
+            held[loaded.step_addresses] = self
         return loaded
 
     def bind(self, given: Sequence[np.ndarray]) -> Any:

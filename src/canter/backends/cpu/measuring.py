@@ -13,7 +13,7 @@ import numpy as np
 
 from canter import dtypes, ops
 from canter.backends.cpu import runtime
-from canter.backends.cpu.executable import KEEPERS, RUNNABLE, CpuExecutable
+from canter.backends.cpu.executable import CpuExecutable, Runnable
 from canter.backends.cpu.listing import computed_ops, describe_stage
 from canter.backends.cpu.planning.expressions import Apply, Buffer
 from canter.backends.cpu.planning.index import extent
@@ -103,15 +103,15 @@ def record() -> Iterator[Recording]:
     switch = ctypes.c_int64.from_address(runtime.load().address(LOG))
     if switch.value:
         raise InvalidValueError("a profile is being taken already")
-    recording, executables, log = Recording(), dict(RUNNABLE), np.zeros(LOG_WORDS, np.int64)
+    recording, executables, log = Recording(), dict(Runnable.alive), np.zeros(LOG_WORDS, np.int64)
     log[:2] = 2, LOG_WORDS
-    KEEPERS.append(executables)
+    Runnable.held = executables
     switch.value = log.ctypes.data
     try:
         yield recording
     finally:
         switch.value = 0
-        KEEPERS.clear()
+        Runnable.held = None
         _finished_logs[:] = [*_finished_logs[-1:], log]
     recording.launches += _launches(log[2 : log[0]].tolist(), executables)
     recording.is_complete = log[0] <= LOG_WORDS

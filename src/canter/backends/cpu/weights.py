@@ -12,11 +12,11 @@ import numpy as np
 
 from canter import ops
 from canter.backends.cpu import primitives
+from canter.backends.cpu.runtime.memory import HUGE_PAGE
 from canter.ops.evaluator import Evaluation
 from canter.program import Block, Op, Program, Replay, TensorType, Trait, Value, build, sizes, symbols_in
 
 SMALL = 64 << 10
-HUGE_PAGE = 2 << 20
 
 
 class Split(NamedTuple):

@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 from canter.backends.cpu.codegen import arithmetic, numbers
 from canter.backends.cpu.codegen.numbers import Element, joined, parts
 from canter.backends.cpu.codegen.transposing import transposer
-from canter.backends.cpu.llvm import I1, I32, I64, PTR, U8, U64, Module, Reg, Scalar
+from canter.backends.cpu.llvm import I1, I32, I64, PTR, U8, Module, Reg, Scalar, divide, floor_divide
 from canter.backends.cpu.planning.expressions import Apply, Buffer, Constant, Expr, Load, Position, Within, walk
 from canter.backends.cpu.planning.index import Index, Part, Var
-from canter.backends.cpu.runtime.steps import floor_divide
 from canter.program import Size
 
 WIDEST_SHUFFLE = 4  # up to this stride, loading every element and picking some beats a gather
@@ -61,14 +60,8 @@ class Point:
         lanes: int = 1,
         mask: Reg | None = None,
     ) -> None:
-        self.stage, self.code, self.values, self.vector, self.lanes, self.mask = (
-            stage,
-            stage.code,
-            values,
-            vector,
-            lanes,
-            mask,
-        )
+        self.stage, self.code, self.values = stage, stage.code, values
+        self.vector, self.lanes, self.mask = vector, lanes, mask
         self.known: dict[Expr, Element] = {}
 
     def moved(self, var: Var, value: Reg) -> Point:
@@ -105,27 +98,26 @@ class Point:
         base, spread = self.stage.size(index.offset), None
         pieces = []
         for term, coefficient in index.terms.items():
-            value = (
-                self.values.get(term)
-                if isinstance(term, Var)
-                else self._part(term)
-                if isinstance(term, Part)
-                else self.known[term]
-            )
-            if value is not None:
+            if (value := self._term(term)) is not None:
                 pieces.append(value * self.stage.size(coefficient))
         for piece in sorted(pieces, key=lambda piece: piece.depth):  # so that partial sums leave the inner loops
-            base, spread = (
-                (base + piece, spread) if piece.lanes == 1 else (base, piece if spread is None else spread + piece)
-            )
+            if piece.lanes == 1:
+                base += piece
+            else:
+                spread = piece if spread is None else spread + piece
         return Address(base, index.stride(self.vector) if self.vector and self.lanes > 1 else 0, spread)
+
+    def _term(self, term: Var | Part | Expr) -> Reg | None:
+        if isinstance(term, Var):
+            return self.values.get(term)
+        return self._part(term) if isinstance(term, Part) else self.known[term]
 
     def _part(self, part: Part) -> Reg:
         value, divisor = self._lanes_of(self.address(part.index), I64), self.stage.size(part.divisor)
         if isinstance(part.divisor, int) and part.divisor.bit_count() == 1:
             quotient = value >> part.divisor.bit_length() - 1
         elif part.index.is_natural():
-            quotient = (value.view(U64) / (divisor if divisor.number else divisor.max(1)).view(U64)).view(I64)
+            return divide(value, divisor)[part.is_remainder]
         else:
             quotient = floor_divide(*self.code.aligned(value, divisor))
         return value - quotient * divisor if part.is_remainder else quotient
@@ -158,16 +150,9 @@ class Point:
         if spread is not None or step not in (-1, 0, 1, *range(2, WIDEST_SHUFFLE + 1 if can_shuffle else 0)):
             offsets = self._lanes_of(Address(self.code.constant(0), stride, spread), I64)
             pointer, step = pointer.offset(offsets * count, scalar), None
+        mask = inside if self.mask is None else self.mask if inside is None else inside & self.mask
         if step == 0:  # at least one lane of a loop is always in range
-            mask = (
-                None
-                if inside is None
-                else inside.any()
-                if inside.lanes == 1 or self.mask is None
-                else (inside & self.mask).any()
-            )
-        else:
-            mask = inside if self.mask is None else self.mask if inside is None else inside & self.mask
+            mask = None if inside is None or mask is None else inside if inside.lanes == 1 else mask.any()
         return [pointer.offset(part, scalar) for part in range(count)], step, mask
 
     def _spaced(self, mask: Reg | None, step: int) -> Reg:

@@ -9,9 +9,9 @@ from canter import dtypes, ops
 from canter.backends.cpu.codegen import numbers
 from canter.backends.cpu.codegen.elements import Point, StageFunction
 from canter.backends.cpu.codegen.numbers import Element, joined, parts
-from canter.backends.cpu.codegen.schedule import Schedule, Span, total
-from canter.backends.cpu.llvm import I1, I32, I64, U64, Reg, Scalar
-from canter.backends.cpu.planning.index import Var
+from canter.backends.cpu.codegen.schedule import Schedule
+from canter.backends.cpu.llvm import I1, I32, Reg, Scalar, divide
+from canter.backends.cpu.planning.index import Span, Var, extent
 from canter.backends.cpu.planning.stages import Nest
 from canter.program import Size, sizes
 
@@ -20,12 +20,6 @@ SUM_BLOCK = 256
 LIGHT = 8  # cycles; a lighter body is bound by its accumulator's latency unless there are several
 
 State = list[Reg]
-
-
-def divide(a: Reg, b: Reg) -> tuple[Reg, Reg]:
-    """Of numbers that are not negative."""
-    quotient = (a.view(U64) / (b if b.number else b.max(1)).view(U64)).view(I64)
-    return quotient, a - quotient * b
 
 
 def unravel(stage: StageFunction, flat: Reg, spans: Sequence[Span]) -> dict[Var, Reg]:
@@ -156,18 +150,13 @@ class _ReductionWriter:
 
     def __init__(self, nest: Nest, schedule: Schedule, point: Point) -> None:
         assert nest.reduction
-        self.nest, self.reduction, self.schedule, self.point, self.code = (
-            nest,
-            nest.reduction,
-            schedule,
-            point,
-            point.code,
-        )
+        self.nest, self.reduction, self.schedule = nest, nest.reduction, schedule
+        self.point, self.code = point, point.code
         self.dtype = self.reduction.accumulators[0].dtype
         self.is_across = bool(schedule.reduced) and schedule.reduced[-1].var == schedule.vector
         self.lanes = schedule.lanes if self.is_across else point.lanes
         is_sum = self.reduction.monoid is ops.add and dtypes.is_a(self.dtype, dtypes.INEXACT)
-        self.in_blocks = is_sum and not sizes.at_most(total(schedule.reduced), 4 * SUM_BLOCK)
+        self.in_blocks = is_sum and not sizes.at_most(extent(schedule.reduced), 4 * SUM_BLOCK)
 
     def write(self) -> None:
         point, reduction = self.point, self.reduction
@@ -223,7 +212,7 @@ class _ReductionWriter:
         block = SUM_BLOCK * (4 * self.lanes if self.is_across and len(spans) == 1 else 1)
         if not self.in_blocks or (len(spans) == 1 and sizes.at_most(span.extent, block)):
             return self._run(point, spans, self.code.constant(0), size, state)
-        step = max(1, block // max(sizes.typical(total(spans[1:])), 1))
+        step = max(1, block // max(sizes.typical(extent(spans[1:])), 1))
         with self.code.loop(0, size, step, state) as loop:
             partial = self._run(point, spans, loop.index, (loop.index + step).min(size), self._identity(self.lanes))
             loop.carry = self._combine(point, loop.carry, partial)

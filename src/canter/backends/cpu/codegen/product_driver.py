@@ -8,8 +8,7 @@ from __future__ import annotations
 from enum import auto
 
 from canter.backends.cpu.codegen.micro_kernels import LINE, Sweep
-from canter.backends.cpu.codegen.nests import divide
-from canter.backends.cpu.llvm import I64, PTR, Module, Reg
+from canter.backends.cpu.llvm import I64, PTR, Module, Reg, divide
 from canter.backends.cpu.runtime.layout import Positions
 
 NAME = "product"

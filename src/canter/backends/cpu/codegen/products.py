@@ -10,10 +10,10 @@ from canter.backends.cpu.codegen.elements import Point, StageFunction
 from canter.backends.cpu.codegen.micro_kernels import micro_kernel
 from canter.backends.cpu.codegen.nests import State, divides, segments, store_all, unravel, vector_loop
 from canter.backends.cpu.codegen.product_driver import MOST_ROWS, Field
-from canter.backends.cpu.codegen.schedule import Span, merged, natural_lanes, total
+from canter.backends.cpu.codegen.schedule import merged, natural_lanes
 from canter.backends.cpu.llvm import I64, PTR, Module
 from canter.backends.cpu.planning.expressions import Buffer, Load
-from canter.backends.cpu.planning.index import Var, extent
+from canter.backends.cpu.planning.index import Span, Var, extent
 from canter.backends.cpu.planning.stages import Product
 from canter.backends.cpu.target import Tile
 from canter.program import Size, sizes
@@ -118,7 +118,7 @@ class ProductWriter:
             Field.PANEL_STEP: right.stride(product.panel) * size,
             Field.BLOCKS: self.blocks,
             Field.BLOCK_ROWS: self.block_rows,
-            Field.WINDOWS: total(windows),
+            Field.WINDOWS: extent(windows),
             Field.RUN: run.extent,
             Field.CHUNK: _at_least_one(_ceildiv(run.extent, _ceildiv(run.extent, CHUNK_BYTES // (self.width * size)))),
             Field.LEFT_STEP: left.stride(run.var) * size,
@@ -135,11 +135,8 @@ class ProductWriter:
         return [fields[field] for field in Field] + tail
 
     def _epilogue(self, name: str, scratch: Collection[Buffer]) -> list[tuple[str, Any]]:
-        stage, product, nest = (
-            StageFunction(self.module, name, scratch, PTR, I64, I64),
-            self.product,
-            self.product.epilogue,
-        )
+        stage = StageFunction(self.module, name, scratch, PTR, I64, I64)
+        product, nest = self.product, self.product.epilogue
         code, (tile, first_column, columns) = stage.code, stage.code.parameters[-3:]
         *outer, last = merged(nest.variables[: product.epilogue_rows], nest.indices) or [_ONCE]
         column, lanes = nest.variables[-1], min(self.lanes, natural_lanes(nest, code.target))

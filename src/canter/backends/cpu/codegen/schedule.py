@@ -9,17 +9,10 @@ from typing import NamedTuple
 from canter import dtypes
 from canter.backends.cpu.codegen.elements import WIDEST_SHUFFLE
 from canter.backends.cpu.planning.expressions import Expr, Load
-from canter.backends.cpu.planning.index import Index, Part, Var, extent
+from canter.backends.cpu.planning.index import Index, Part, Span, Var, extent
 from canter.backends.cpu.planning.stages import Nest
 from canter.backends.cpu.target import Target
 from canter.program import Size, sizes
-
-
-class Span(NamedTuple):
-    """A loop. Where several variables merge, the innermost runs over them all and the others stay 0."""
-
-    var: Var
-    extent: Size
 
 
 class Rows(NamedTuple):
@@ -44,10 +37,6 @@ def merged(variables: Sequence[Var], indices: Sequence[Index], apart: Sequence[V
     return spans
 
 
-def total(spans: Sequence[Span]) -> Size:
-    return sizes.product(span.extent for span in spans)
-
-
 def natural_lanes(nest: Nest, target: Target) -> int:
     is_double = any(dtypes.real_part(node.dtype) == dtypes.float64 for node in nest.nodes)
     return target.lanes(8 if is_double else 4)
@@ -66,11 +55,11 @@ class Schedule:
 
     @property
     def units(self) -> Size:
-        return total(self.loops[: self.shared])
+        return extent(self.loops[: self.shared])
 
     @property
     def unit_cycles(self) -> Size:
-        return sizes.ceildiv(total(self.loops[self.shared :] + self.reduced) * self.cycles, 16)
+        return sizes.ceildiv(extent(self.loops[self.shared :] + self.reduced) * self.cycles, 16)
 
 
 def _squares(nest: Nest, vector: Span, others: Sequence[Span], lanes: int) -> tuple[Var | None, list[Load]]:
@@ -129,7 +118,7 @@ def schedule(nest: Nest, target: Target, rows: Rows | None) -> Schedule:
     loops, reduction = merged(nest.variables, nest.indices, nest.ordered), nest.reduction
     reduced = merged(reduction.variables, nest.indices) if reduction else []
     shared = next(
-        (k for k in range(len(loops)) if rows and sizes.exact_quotient(total(loops[:k]), rows.extent) is not None),
+        (k for k in range(len(loops)) if rows and sizes.exact_quotient(extent(loops[:k]), rows.extent) is not None),
         len(loops),
     )
     natural, work = natural_lanes(nest, target), nest.cycles
@@ -146,7 +135,7 @@ def schedule(nest: Nest, target: Target, rows: Rows | None) -> Schedule:
         length, lanes = max(sizes.typical(span.extent), 1), lanes_for(span)
         if rows and shared and span == loops[shared - 1]:
             length = min(
-                length, rows.block * max(sizes.typical(total(loops[:shared])) // max(sizes.typical(rows.extent), 1), 1)
+                length, rows.block * max(sizes.typical(extent(loops[:shared])) // max(sizes.typical(rows.extent), 1), 1)
             )
         return (
             -(-length // lanes)
@@ -169,12 +158,12 @@ def schedule(nest: Nest, target: Target, rows: Rows | None) -> Schedule:
 def _loops_to_share(nest: Nest, loops: Sequence[Span], stepped: Sequence[Var | None]) -> int:
     """Enough outer loops to keep every thread busy; one that goes by whole vectors only if the others are too few."""
     for count, span in enumerate(loops):
-        units, is_inner = total(loops[:count]), span.var in stepped or span == loops[-1]
+        units, is_inner = extent(loops[:count]), span.var in stepped or span == loops[-1]
         # A size with no declared `opt`, such as a batch, may well be 1 in every call.
         certain = sizes.fold(units, lambda symbol: max(symbol.min or 1, symbol.opt or 1))
         if span.var in nest.ordered or certain >= (16 if is_inner else 256):
             return count
-        if is_inner and sizes.typical(units) >= 16 and sizes.typical(total(loops[count:])) <= 4096:
+        if is_inner and sizes.typical(units) >= 16 and sizes.typical(extent(loops[count:])) <= 4096:
             return count
         if span.var in stepped:
             return count + 1

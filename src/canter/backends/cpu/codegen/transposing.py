@@ -23,9 +23,8 @@ def transposer(module: Module, scalar: Scalar, lanes: int) -> str:
             )
         start[:] = tile, code.constant(lanes * scalar.bytes)
     rows, half = [code.load(start[0].offset(start[1] * row), scalar, lanes) for row in range(lanes)], lanes // 2
-    for _ in range(
-        lanes.bit_length() - 1
-    ):  # each round of interleaving rotates the bits of an element's position by one
+    # Each round of interleaving rotates the bits of an element's position by one.
+    for _ in range(lanes.bit_length() - 1):
         picks = [[first + n // 2 + lanes * (n % 2) for n in range(lanes)] for first in (0, half)]
         rows = [rows[row].shuffle(pick, rows[row + half]) for row in range(half) for pick in picks]
     for place, line in zip(places, rows):

@@ -8,11 +8,11 @@ from typing import Any
 from canter import dtypes, ops
 from canter.backends.cpu.codegen import arithmetic
 from canter.backends.cpu.legalize import contractions, convolutions, reductions, sorting
-from canter.backends.cpu.planning import control, fusion, views
+from canter.backends.cpu.planning import control, fusion, views  # `control` adds to the fuser's table of ops
 from canter.backends.cpu.target import Target
 from canter.errors import UnsupportedError
 from canter.ops.bits import width
-from canter.program import Builder, Op, OpKind, Program, Replay, TensorType, Value, build
+from canter.program import Builder, Op, OpKind, Program, Replay, TensorType, Value, as_results, build
 from canter.transforms.simplify import drop_unused_state, may_simplify, simplified
 
 # Each takes the legalizer, the operands and the attributes, and returns other results, or None to keep the op.
@@ -42,7 +42,7 @@ class Legalizer:
             with Builder() as builder:
                 results = rewrite()
             if results is not None:
-                block = builder.finish(results if isinstance(results, tuple | list) else [results])
+                block = builder.finish(as_results(results))
                 return Replay(self.rule).inline(block, ())
         if not is_known:
             raise UnsupportedError(f"the op {attributes.get('op_name', kind.name)} cannot be compiled for the CPU")

@@ -97,10 +97,8 @@ def _byte_product(legalizer: Legalizer, left: Value, right: Value) -> Value:
     batch, group = right.rank - 2, 4 if legalizer.target.has_byte_dots else 2
 
     def words(x: Value) -> Value:
-        count, rest = sizes.ceildiv(x.shape[-1], group), [0] * (x.rank - 1)
-        zero, spare = ops.constant(0, x.dtype), count * group - x.shape[-1]
-        x = ops.pad(x, zero, edge_padding_low=[*rest, 0], edge_padding_high=[*rest, spare], interior_padding=[*rest, 0])
-        return primitives.words(ops.reshape(x, shape=(*x.shape[:-1], count, group)))
+        rows, count = x.shape[:-1], sizes.ceildiv(x.shape[-1], group)
+        return primitives.words(ops.reshape(ops.pad_to(x, (*rows, count * group)), shape=(*rows, count, group)))
 
     if group == 2:
         a, b = ops.cast(left, int16), ops.cast(right, int16)

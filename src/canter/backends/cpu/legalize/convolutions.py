@@ -20,22 +20,20 @@ if TYPE_CHECKING:
 Padding = Sequence[tuple[Size, Size]]
 
 
-def padded(x: Value, fill: Value, padding: Padding, dilations: Sequence[Size]) -> Value:
+def padded(x: Value, fill: Any, padding: Padding, dilations: Sequence[Size]) -> Value:
     """Padding that would take away more than there is leaves nothing."""
     low = [before for before, _ in padding]
     high = [
         sizes.maximum(after, -padded_size(size, before, 0, step - 1))
         for size, (before, after), step in zip(x.shape, padding, dilations)
     ]
-    return ops.pad(
-        x, fill, edge_padding_low=low, edge_padding_high=high, interior_padding=[step - 1 for step in dilations]
-    )
+    return ops.pad_with(x, fill, low, high, [step - 1 for step in dilations])
 
 
 def _stored_with_zeros(x: Value, padding: Padding, dilations: Sequence[Size] = ()) -> Value:
     """Of [batch, space..., features]."""
     steps = [1, *(dilations or [1] * len(padding)), 1]
-    return primitives.dense(padded(x, ops.constant(0, x.dtype), [(0, 0), *padding, (0, 0)], steps))
+    return primitives.dense(padded(x, 0, [(0, 0), *padding, (0, 0)], steps))
 
 
 def _direct(
@@ -75,9 +73,7 @@ def _by_phases(x: Value, kernel: Value, counts: Shape, lows: Sequence[int], gaps
     skips = [before * gap - (low + front - gap + 1) for before, low, front, gap in zip(befores, lows, fronts, gaps)]
     steps = [sizes.ceildiv(count + skip, gap) for count, skip, gap in zip(counts, skips, gaps)]
 
-    kernel = padded(
-        kernel, ops.constant(0, x.dtype), [*((front, 0) for front in fronts), *[(0, 0)] * 3], [1] * (rank + 3)
-    )
+    kernel = ops.pad_with(kernel, 0, [*fronts, 0, 0, 0], [0] * kernel.rank)
     kernel = ops.reshape(kernel, shape=(*(size for pair in zip(taps, gaps) for size in pair), depth, groups, outputs))
     phases = range(1, 2 * rank, 2)
     kernel = ops.transpose(

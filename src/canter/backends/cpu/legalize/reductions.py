@@ -10,7 +10,7 @@ import numpy as np
 from canter import dtypes, ops
 from canter.backends.cpu import primitives
 from canter.backends.cpu.legalize.convolutions import padded
-from canter.backends.cpu.legalize.sorting import flip_negative
+from canter.ops.reductions import split_inputs
 from canter.program import Block, OpKind, Value, sizes
 
 if TYPE_CHECKING:
@@ -61,17 +61,15 @@ def _extreme_by_bits(kind: OpKind, x: Value, initial: Value, dimensions: Sequenc
 
     The integers are in the floats' total order, rotated so that the NaNs of both signs lie at the end that wins.
     """
-    signed = dtypes.int32 if x.dtype == dtypes.float32 else dtypes.int64
     turn = ((1 << np.finfo(x.dtype).nmant) - 1) * (1 if kind is ops.minimum else -1)
-    keys = [flip_negative(ops.bitcast_convert(each, dtype=signed)) + turn for each in (x, initial)]
-    (best,) = ops.reduce(*keys, dimensions=dimensions, body=ops.combiner(kind, signed))
-    return ops.bitcast_convert(flip_negative(best - turn), dtype=x.dtype)
+    keys = [ops.order_key(each) + turn for each in (x, initial)]
+    (best,) = ops.reduce(*keys, dimensions=dimensions, body=ops.combiner(kind, keys[0].dtype))
+    return ops.bitcast(ops.flip_negative(best - turn), x.dtype)
 
 
 def _reduce_window(legalizer: Legalizer, *operands: Value, body: Block, **geometry: Any) -> Any:
     shape = ops.reduce_window.result_types([x.type for x in operands], {**geometry, "body": body})[0].shape
-    typed = _as_region_takes(operands, body)
-    inputs, initial, kind = typed[: len(typed) // 2], typed[len(typed) // 2 :], ops.combiner_kind(body)
+    (inputs, initial), kind = split_inputs(_as_region_takes(operands, body)), ops.combiner_kind(body)
     if (
         kind
         and ops.known_scalar(initial[0]) == ops.identity(kind, initial[0].dtype)
@@ -101,14 +99,11 @@ def _running(kind: OpKind, x: Value, axis: int, backwards: bool) -> Value:
 
 
 def _scatter(legalizer: Legalizer, *operands: Value, update_computation: Block, **attributes: Any) -> Any:
-    count = len(operands) // 2
-    data = [*operands[:count], *operands[count + 1 :]]
-    if all(x.dtype == type.dtype for x, type in zip(data, update_computation.parameter_types)):
+    inputs, indices, updates = ops.split_scatter(operands)
+    if all(x.dtype == type.dtype for x, type in zip(inputs, update_computation.parameter_types)):
         return None
-    typed = _as_region_takes(data, update_computation)
-    return ops.scatter(
-        *typed[:count], operands[count], *typed[count:], update_computation=update_computation, **attributes
-    )
+    inputs, updates = split_inputs(_as_region_takes([*inputs, *updates], update_computation))
+    return ops.scatter(*inputs, indices, *updates, update_computation=update_computation, **attributes)
 
 
 REWRITES: dict[OpKind, Callable[..., Any]] = {

@@ -15,11 +15,6 @@ if TYPE_CHECKING:
     from canter.backends.cpu.legalize import Legalizer
 
 
-def flip_negative(bits: Value) -> Value:
-    """Between a float's bits and an integer in the same order. It is its own inverse."""
-    return bits ^ (bits >> 8 * bits.dtype.itemsize - 1) & dtypes.limits(bits.dtype)[1]
-
-
 def _ordinal(x: Value, key: ops.SortKey) -> Value:
     """An int32 or int64 that ascends as the key should."""
     signed = int64 if x.dtype.itemsize == 8 else int32
@@ -27,7 +22,7 @@ def _ordinal(x: Value, key: ops.SortKey) -> Value:
         x = ops.cast(x, ops.working_dtype(x.dtype))
         if not key.total_order:  # the zeros tie, and NaN goes last
             x = ops.select(ops.not_equal(x, x), float("nan"), x + 0.0)
-        x = flip_negative(ops.bitcast_convert(x, dtype=signed))
+        x = ops.order_key(x)
     elif x.dtype in (dtypes.uint32, dtypes.uint64):
         x = ops.cast(x, signed) ^ dtypes.limits(signed)[0]
     x = ops.cast(x, signed)
@@ -35,11 +30,8 @@ def _ordinal(x: Value, key: ops.SortKey) -> Value:
 
 
 def _sorted(legalizer: Legalizer, x: Value) -> Value:
-    lanes, length, rest = legalizer.target.lanes(x.dtype.itemsize), x.shape[-1], [0] * (x.rank - 1)
-    filler, spare = ops.constant(dtypes.limits(x.dtype)[1], x.dtype), sizes.ceildiv(length, lanes) * lanes - length
-    whole = ops.pad(
-        x, filler, edge_padding_low=[*rest, 0], edge_padding_high=[*rest, spare], interior_padding=[*rest, 0]
-    )
+    lanes, (*rows, length) = legalizer.target.lanes(x.dtype.itemsize), x.shape
+    whole = ops.pad_to(x, (*rows, sizes.ceildiv(length, lanes) * lanes), dtypes.limits(x.dtype)[1])
     return ops.slice_axis(primitives.sort_rows(whole), x.rank - 1, 0, length)
 
 
@@ -103,7 +95,7 @@ def _sort(legalizer: Legalizer, *inputs: Value, dimension: int, is_stable: bool,
     is_invertible = x.dtype in (int32, int64) or (keys[0].total_order and x.dtype in (dtypes.float32, dtypes.float64))
     if len(rows) == 1 and values == (x,) and is_invertible:
         bits = ~_sorted(legalizer, *ordinals) if keys[0].descending else _sorted(legalizer, *ordinals)
-        results = [bits if bits.dtype == x.dtype else ops.bitcast_convert(flip_negative(bits), dtype=x.dtype)]
+        results = [bits if bits.dtype == x.dtype else ops.bitcast(ops.flip_negative(bits), x.dtype)]
     else:
         order = _order_by_keys(legalizer, ordinals)
         results = [ops.take_along_axis(x, order, last) for x in rows]

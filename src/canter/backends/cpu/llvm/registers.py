@@ -82,14 +82,8 @@ class Reg:
     __array_ufunc__ = None
 
     def __init__(self, code: Function, name: str, scalar: Scalar, lanes: int = 1, depth: int = 0, number: Any = None):
-        self.code, self.name, self.scalar, self.lanes, self.depth, self.number = (
-            code,
-            name,
-            scalar,
-            lanes,
-            depth,
-            number,
-        )
+        self.code, self.name, self.scalar = code, name, scalar
+        self.lanes, self.depth, self.number = lanes, depth, number
 
     @property
     def type(self) -> str:
@@ -154,18 +148,14 @@ class Reg:
 
     def min(self, other: Any) -> Reg:
         """For floats: `self` if either is NaN."""
-        return (
-            (self > other).select(other, self)
-            if self.scalar.is_float
-            else self.intrinsic("smin" if self.scalar.signed else "umin", other)
-        )
+        if self.scalar.is_float:
+            return (self > other).select(other, self)
+        return self.intrinsic("smin" if self.scalar.signed else "umin", other)
 
     def max(self, other: Any) -> Reg:
-        return (
-            (self < other).select(other, self)
-            if self.scalar.is_float
-            else self.intrinsic("smax" if self.scalar.signed else "umax", other)
-        )
+        if self.scalar.is_float:
+            return (self < other).select(other, self)
+        return self.intrinsic("smax" if self.scalar.signed else "umax", other)
 
     def to(self, scalar: Scalar) -> Reg:
         """The same number in another type. A float that an integer type cannot hold gives poison."""
@@ -174,14 +164,10 @@ class Reg:
             return self.view(scalar)
         if PTR in (old, scalar):
             name = "ptrtoint" if old == PTR else "inttoptr"
+        elif old.is_float and scalar.is_float:
+            name = "fpext" if old.bits < scalar.bits else "fptrunc"
         elif old.is_float:
-            name = (
-                ("fpext" if old.bits < scalar.bits else "fptrunc")
-                if scalar.is_float
-                else "fptosi"
-                if scalar.signed
-                else "fptoui"
-            )
+            name = "fptosi" if scalar.signed else "fptoui"
         elif scalar.is_float:
             name = "sitofp" if old.signed else "uitofp"
         else:

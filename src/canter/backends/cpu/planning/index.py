@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from canter.program import Shape, Size, sizes
 
@@ -14,6 +14,13 @@ class Var:
     """A loop variable, from 0 up to its extent."""
 
     number: int
+    extent: Size
+
+
+class Span(NamedTuple):
+    """A loop. Where several variables merge, the innermost runs over them all and the others stay 0."""
+
+    var: Var
     extent: Size
 
 
@@ -167,5 +174,5 @@ def unflatten(flat: Index, shape: Shape) -> Indices:
     return tuple(indices)
 
 
-def extent(variables: Iterable[Var]) -> Size:
-    return sizes.product(var.extent for var in variables)
+def extent(loops: Iterable[Var | Span]) -> Size:
+    return sizes.product(loop.extent for loop in loops)

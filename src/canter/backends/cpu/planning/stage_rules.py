@@ -110,13 +110,10 @@ def _mix(fuser: Fuser, op: Op, x: Tensor) -> list[Tensor]:
             for other, item in rest:
                 part = apply(ops.add if other == sign else ops.subtract, part, item)
             part = part if size == 1 else apply(ops.multiply, part, number(size, x.dtype))
-            total = (
-                apply(ops.add if sign > 0 else ops.subtract, total, part)
-                if total
-                else part
-                if sign > 0
-                else apply(ops.negate, part)
-            )
+            if total:
+                total = apply(ops.add if sign > 0 else ops.subtract, total, part)
+            else:
+                total = part if sign > 0 else apply(ops.negate, part)
         assert total
         return total
 
@@ -147,12 +144,7 @@ def _strided_load(x: Tensor, at: Indices) -> Load | None:
 def _product(fuser: Fuser, op: Op, left: Tensor, panels: Tensor) -> list[Tensor]:
     count, columns, shape = op["batch"], op["columns"], op.result.shape
     numbered = [Var(n, size) for n, size in enumerate((*left.shape, panels.shape[count], panels.shape[-1]))]
-    batch, rows, depth, (panel, lane) = (
-        numbered[:count],
-        numbered[count : len(shape) - 1],
-        numbered[len(shape) - 1 : -2],
-        numbered[-2:],
-    )
+    batch, rows, (*depth, panel, lane) = numbered[:count], numbered[count : len(shape) - 1], numbered[len(shape) - 1 :]
     left_at, right_at = (tuple(map(Index.of, each)) for each in (batch + rows + depth, [*batch, panel, *depth, lane]))
 
     def in_place(x: Tensor, at: Indices) -> Load | None:
@@ -245,7 +237,7 @@ def _concatenate(fuser: Fuser, op: Op, *parts: Tensor) -> list[Tensor] | None:
 @staged(ops.scatter)
 def _scatter(fuser: Fuser, op: Op, *operands: Tensor) -> list[Tensor]:
     count, window, vector_axis = len(op.results), op["update_window_dims"], op["index_vector_dim"]
-    inputs, indices, updates = operands[:count], operands[count], operands[count + 1 :]
+    inputs, indices, updates = ops.split_scatter(operands)
     shape, moved = inputs[0].shape, op["scatter_dims_to_operand_dims"]
     batched = list(zip(op["input_batching_dims"], op["scatter_indices_batching_dims"]))
     buffers = [_writable(fuser, x, operands[count:]) for x in inputs]

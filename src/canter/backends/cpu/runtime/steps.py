@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from canter.backends.cpu.llvm import I32, I64, PTR, U8, Function, Module, Reg
+from canter.backends.cpu.llvm import I32, I64, PTR, U8, Function, Module, Reg, floor_divide
 from canter.backends.cpu.runtime import pool
 from canter.backends.cpu.runtime.layout import LOG, OUT_OF_MEMORY, SIZE_OPERATIONS, Frame, Launch, Record, StageCall
 from canter.backends.cpu.runtime.memory import CAPACITY
@@ -26,14 +26,6 @@ def _fail(code: Function, frame: Reg, condition: Reg) -> None:
     with code.when(condition):
         code.call("tell_python", I64, frame, OUT_OF_MEMORY)
         code.ret(0)
-
-
-def floor_divide(a: Reg, b: Reg) -> Reg:
-    """Rounds down, and does not trap on a divisor of 0 or -1."""
-    safe = (b.eq(0) | b.eq(-1)).select(1, b)
-    quotient = a / safe
-    rounded = quotient - ((a - quotient * safe).ne(0) & ((a ^ safe) < 0)).to(I64)
-    return b.eq(0).select(0, b.eq(-1).select(-a, rounded))
 
 
 SIZE_FUNCTIONS: dict[str, Callable[[Reg, Reg], Reg]] = {
