@@ -18,10 +18,13 @@ TARGETS = {
 }
 
 
+def can_run(target):
+    return target == "host" or all(host().has(feature[1:]) for feature in TARGETS[target].features.split(","))
+
+
 def native(f, target="host"):
     """A `Function` compiled for the target, from NumPy arrays to a sequence of them."""
-    features = TARGETS[target].features.split(",")
-    if target != "host" and not all(host().has(feature[1:]) for feature in features):
+    if not can_run(target):
         pytest.skip(f"this processor cannot run {target} code")
     weights = [np.asarray(x) for x in f.weights.values()]
     return CpuExecutable(f.program, len(weights), target=TARGETS[target]).bind(weights)

@@ -10,11 +10,11 @@ import traceback
 from fuzz.checking import CHECKS, check
 
 
-def work(engine, seed, end, failures):
+def work(engine, seed, end, failures, unchecked):
     faulthandler.enable()
     while seed.value < end:
         try:
-            check(engine, seed.value)
+            unchecked.value += not check(engine, seed.value)
         except Exception as error:
             failures.value += 1
             trace = traceback.format_exception(error, limit=0 if isinstance(error, AssertionError) else -2)
@@ -30,16 +30,16 @@ def main():
     options = parser.parse_args()
     os.environ["CANTER_GUARD_PAGES"] = "1"
     context, end = multiprocessing.get_context("fork"), options.start + options.count
-    seed, failures = context.RawValue("q", options.start), context.RawValue("q", 0)
+    seed, failures, unchecked = (context.RawValue("q", first) for first in (options.start, 0, 0))
     while seed.value < end:
-        child = context.Process(target=work, args=(options.engine, seed, end, failures))
+        child = context.Process(target=work, args=(options.engine, seed, end, failures, unchecked))
         child.start()
         child.join()
         if child.exitcode:
             print(f"== seed {seed.value} crashed with status {child.exitcode}", flush=True)
             failures.value += 1
             seed.value += 1
-    print(f"{failures.value} of {options.count} programs failed on {options.engine}")
+    print(f"{failures.value} of {options.count - unchecked.value} programs failed on {options.engine}")
     return failures.value > 0
 
 

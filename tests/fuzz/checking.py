@@ -8,8 +8,9 @@ from programs import wide
 from canter import ops
 from canter.program import Block
 from fuzz import derivatives
+from fuzz.cases import generate
 from fuzz.engines import ENGINES
-from fuzz.steps import generate
+from fuzz.generator import Unsuitable
 
 
 def _compare(engine, case, results):
@@ -57,19 +58,27 @@ CHECKS["grad"] = derivatives.compare_derivatives, derivatives.DTYPES
 
 
 def check(name, seed):
-    """Raise if the engine disagrees with the evaluator, with a note that shows the smallest part that does."""
+    """Raise if the engine disagrees with the evaluator, with a note that shows the smallest part that does.
+
+    Returns False if the seed's program has nothing that this engine can check.
+    """
     compare, allowed = CHECKS[name]
     case = generate(seed, allowed)
     computed = {result for op in case.program.ops for result in op.results}
     try:
         compare(case, case.program.results)
+    except Unsuitable:
+        return False
     except Exception as error:
         failure, results = error, case.program.results
         for value in filter(computed.__contains__, case.errors):
             try:
                 compare(case, [value])
+            except Unsuitable:
+                continue
             except Exception as smaller:
                 failure, results = smaller, (value,)
                 break
         failure.add_note(listing(Block(case.program.parameters, case.program.ops, results).pruned()))
         raise failure from None
+    return True

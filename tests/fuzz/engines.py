@@ -2,15 +2,20 @@
 
 import ctypes
 import mmap
+import os
+import random
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
+from cpu_targets import TARGETS, can_run
 from programs import ALL_DTYPES, with_decompositions
 
 import canter as ct
-from canter import backends, dtypes, ops
-from canter.program import Block
+from canter import dtypes, ops
+from canter.backends.cpu import CpuExecutable, lowered
+from canter.program import Block, sizes
 from fuzz.exported import onnx_runtime
 
 
@@ -29,32 +34,65 @@ def fenced(array, at_end):
     return copy
 
 
+def _target(program):
+    """This processor for half of the programs, and for the rest one that it can stand in for."""
+    others = [target for name, target in TARGETS.items() if can_run(name)]
+    return random.Random(len(program.ops) + len(program.parameters)).choice(others + [TARGETS["host"]] * len(others))
+
+
+def _with_threads(count, executable, weights):
+    with mock.patch.dict(os.environ, CANTER_NUM_THREADS=str(count)):
+        return executable.bind(weights)
+
+
 def native(program):
-    entry = backends.compile(program).bind([])
+    executable = CpuExecutable(program, target=_target(program))
+    entries = [_with_threads(count, executable, []) for count in (1, 3)]
 
     def run(*arguments):
-        first, second = (entry(*[fenced(x, at_end) for x in arguments]) for at_end in (True, False))
-        assert [x.tobytes() for x in first] == [x.tobytes() for x in second], "two calls gave different results"
+        first, second = (entry(*[fenced(x, end) for x in arguments]) for entry, end in zip(entries, (True, False)))
+        assert [x.tobytes() for x in first] == [x.tobytes() for x in second], "one thread and three disagree"
         return first
 
     return run
 
 
+def _some_first(program, numbers, probability):
+    """The program with some static parameters moved to the front; how many those are; and the parameters' new order."""
+    places = range(len(program.parameters))
+    fixed = [i for i in places if program.parameter_types[i].is_static and numbers.random() < probability]
+    order = fixed + [i for i in places if i not in fixed]
+    return Block(tuple(program.parameters[i] for i in order), program.ops, program.results), len(fixed), order
+
+
 def bound(program):
     """Native code, with some arguments fixed as weights and some of the others donated."""
-    numbers, places = np.random.default_rng(len(program.ops)), range(len(program.parameters))
-    fixed = [i for i in places if program.parameter_types[i].is_static and numbers.random() < 0.6]
-    order = fixed + [i for i in places if i not in fixed]
-    donated = frozenset(i for i in places[len(fixed) :] if numbers.random() < 0.5)
-    reordered = Block(tuple(program.parameters[i] for i in order), program.ops, program.results)
-    executable = backends.compile(reordered, len(fixed), donated)
+    numbers = np.random.default_rng([sizes.typical(type.size) for type in program.parameter_types])
+    reordered, fixed, order = _some_first(program, numbers, 0.7)
+    donated = frozenset(i for i in range(fixed, len(order)) if numbers.random() < 0.5)
+    executable = CpuExecutable(reordered, fixed, donated, _target(program))
 
     def run(*arguments):
-        entry = executable.bind([fenced(arguments[i], True) for i in fixed])
+        entry = _with_threads(2, executable, [fenced(arguments[i], True) for i in order[:fixed]])
         for _ in range(2):  # the first call must leave the prepared weights as they were
-            rest = [(arguments[order[i]], i in donated) for i in places[len(fixed) :]]
+            rest = [(arguments[order[i]], i in donated) for i in range(fixed, len(order))]
             results = entry(*[x.copy() if is_donated else fenced(x, True) for x, is_donated in rest])
         return results
+
+    return run
+
+
+def machine_code(program):
+    """Saved with weights and machine code, then loaded and run. The legalized program comes from the cache."""
+    reordered, fixed, order = _some_first(program, np.random.default_rng(len(program.ops)), 0.5)
+
+    def run(*arguments):
+        weights = {f"w{i}": ct.numpy.asarray(arguments[i]) for i in order[:fixed]}
+        inputs = {f"x{i}": ct.TensorSpec.of(program.parameter_types[i]) for i in order[fixed:]}
+        function = ct.Function(reordered, inputs, tuple(map(ct.TensorSpec.of, program.result_types)), weights)
+        with tempfile.TemporaryDirectory() as folder, mock.patch.object(lowered, "FEWEST_OPS", 0):
+            ct.save(function, path := Path(folder, "case.canter"), native=True)
+            return ct.tree.leaves(ct.load(path, trust=True)(*[arguments[i] for i in order[fixed:]]))
 
     return run
 
@@ -113,6 +151,7 @@ _PLAIN = [dtype for dtype in ALL_DTYPES if dtype.isbuiltin == 1 and dtype.kind !
 ENGINES = {
     "native": (native, ALL_DTYPES),
     "weights": (bound, ALL_DTYPES),
+    "machine_code": (machine_code, ALL_DTYPES),
     "decomposed": (decomposed, ALL_DTYPES),
     "xla": (xla, _without("float6", "float4", "int2", "uint2", "int4", "uint4", "float8_e8m0")),
     "vmap": (batched, ALL_DTYPES),

@@ -3,13 +3,13 @@
 import math
 
 import numpy as np
-from programs import ALL_DTYPES, wide
+from programs import wide
 
 from canter import dtypes, ops
 from canter.dtypes import BOOL, COMPLEX, FLOAT, INEXACT, INTEGER, NUMBER, SIGNED
 from canter.ops.bits import width
 from canter.program import TensorType, build, sizes
-from fuzz.generator import Generator, Unsuitable, eps, is_inexact
+from fuzz.generator import Unsuitable, eps, is_inexact
 
 REAL = INTEGER | FLOAT | BOOL
 STEPS = {}
@@ -17,15 +17,6 @@ STEPS = {}
 
 def step(weight):
     return lambda function: STEPS.setdefault(function, weight) and function
-
-
-def generate(seed, allowed=ALL_DTYPES):
-    """The random program of this seed, on the allowed dtypes."""
-    g = Generator(seed, allowed)
-    with g.builder, np.errstate(all="ignore"):
-        g.start()
-        g.grow(STEPS, g.choice([1, 2, 3, 4, 6, 8, 12]))
-        return g.finish(seed)
 
 
 EXACT_UNARY = {
@@ -260,7 +251,7 @@ def _combining(g, x):
     return g.choice([ops.add, ops.add, *others] + [ops.multiply, ops.xor, ops.or_] * (not is_inexact(x.dtype)))
 
 
-def _note_combined(g, result, kind, count, *operands):
+def note_combined(g, result, kind, count, *operands):
     """The error of combining `count` elements in any order."""
     count, error = max(g.sizes_of(count)), max(g.errors[x] for x in operands)
     if kind is not ops.add or not is_inexact(result.dtype):
@@ -283,7 +274,7 @@ def scattering(g):
     if kind is None and not all(map(_has_unique_targets, _ones(g, x, indices, updates, attributes))):
         raise Unsuitable  # the order of updates is up to the engine
     (result,) = ops.scatter(x, indices, updates, update_computation=ops.update_region(kind, x.dtype), **attributes)
-    return _note_combined(g, result, kind, indices.type.size + 1, x, updates)
+    return note_combined(g, result, kind, indices.type.size + 1, x, updates)
 
 
 def _has_unique_targets(counts):
@@ -303,7 +294,7 @@ def reducing(g):
     axes, kind = g.some(range(x.rank), 0.4) or [x.rank - 1], _combining(g, x)
     if kind in (ops.maximum, ops.minimum) and is_inexact(x.dtype) and x.dtype.itemsize == 1:
         raise Unsuitable
-    result = _note_combined(g, ops.reduce_with(kind, x, axes), kind, sizes.product(x.shape[axis] for axis in axes), x)
+    result = note_combined(g, ops.reduce_with(kind, x, axes), kind, sizes.product(x.shape[axis] for axis in axes), x)
     if g.chance(0.6):
         return result
     g.pool.append(x)  # so that what follows may combine the two, as softmax and layer norm do
@@ -311,10 +302,9 @@ def reducing(g):
     return g.note(spread, g.errors[result])
 
 
-@step(2)
-def softmax(g):
-    x = g.pick(FLOAT, rank=1, where=lambda x: x.dtype.itemsize >= 4 and g.is_finite(x) and g.errors[x] < 0.01)
-    axis = g.choice([x.rank - 1, g.randrange(x.rank)])
+def softmax(g, x, axis):
+    if not (x.dtype.itemsize >= 4 and g.is_finite(x) and g.errors[x] < 0.01):
+        raise Unsuitable
 
     def along(kind, y):
         return ops.broadcast_in_dim(
@@ -323,6 +313,12 @@ def softmax(g):
 
     weights = ops.exponential(x - along(ops.maximum, x))
     return g.note(weights / along(ops.add, weights), 4 * g.errors[x], ulps=64)
+
+
+@step(2)
+def normalising(g):
+    x = g.pick(FLOAT, rank=1)
+    return softmax(g, x, g.choice([x.rank - 1, g.randrange(x.rank)]))
 
 
 @step(2)
@@ -346,12 +342,12 @@ def pooling(g):
     kind, axis = _combining(g, x), g.randrange(x.rank)
     if g.chance(0.3):
         g.limit(x.shape[axis], 1100)
-        return _note_combined(g, ops.cumulative(kind, x, axis, g.chance(0.3)), kind, x.shape[axis], x)
+        return note_combined(g, ops.cumulative(kind, x, axis, g.chance(0.3)), kind, x.shape[axis], x)
     geometry = _geometry(g, x.rank)
     geometry |= {name: g.choices([1, 2], k=x.rank) for name in g.some(["base_dilations", "window_dilations"], 0.2)}
     start, body = ops.constant(ops.identity(kind, x.dtype)), ops.combiner(kind, x.dtype)
     (result,) = ops.reduce_window(x, start, body=body, **geometry)
-    return _note_combined(g, result, kind, math.prod(geometry["window_dimensions"]), x)
+    return note_combined(g, result, kind, math.prod(geometry["window_dimensions"]), x)
 
 
 @step(1)
@@ -365,7 +361,7 @@ def unpooling(g):
     if g.in_loop or dtypes.name(x.dtype) == "float8_e8m0fnu":
         raise Unsuitable
     result = ops.select_and_scatter(x, source, ops.constant(0, x.dtype), select=select, scatter=add, **geometry)
-    return _note_combined(g, result, ops.add, math.prod(geometry["window_dimensions"]), source)
+    return note_combined(g, result, ops.add, math.prod(geometry["window_dimensions"]), source)
 
 
 @step(3)
@@ -377,7 +373,8 @@ def sorting(g):
     return g.note(ops.sort_by_keys(operands, g.randrange(x.rank), g.randint(1, len(operands)), g.chance(0.3))[-1])
 
 
-def _note_products(g, make, a, b, count):
+def note_products(g, make, a, b, count, is_winograd=False):
+    """The error of sums of `count` products. Winograd's method divides by 3, so it rounds even on tame numbers."""
     dtype = a.dtype
     if dtype.itemsize < 4 and (g.chance(0.5) or dtype.itemsize == 1):
         dtype = dtypes.float32 if is_inexact(dtype) else dtypes.int32
@@ -389,7 +386,7 @@ def _note_products(g, make, a, b, count):
         raise Unsuitable  # padding may or may not be multiplied
     count = max(g.sizes_of(count))
     bits = (-math.log2(eps(dtype)) - math.log2(2 * count + 1)) / 2
-    if g.is_tame(a, bits) and g.is_tame(b, bits):
+    if g.is_tame(a, bits) and g.is_tame(b, bits) and not is_winograd:
         return g.note(result)
     m, n, e, f = g.magnitude(a), g.magnitude(b), g.errors[a], g.errors[b]
     return g.note(result, count * (m * f + n * e + e * f + 2 * eps(ops.working_dtype(dtype)) * m * n), ulps=4)
@@ -416,7 +413,7 @@ def contracting(g):
             lhs_contracting_dimensions=left[1], rhs_contracting_dimensions=right[1], dtype=dtype,
         )  # fmt: skip
 
-    return _note_products(g, make, lhs, rhs, sizes.product(a.shape[axis] for axis in summed))
+    return note_products(g, make, lhs, rhs, sizes.product(a.shape[axis] for axis in summed))
 
 
 @step(5)
@@ -439,7 +436,11 @@ def convolving(g):
     def make(x, weights, dtype):
         return ops.convolution(x, weights, dtype=dtype, **attributes, **ops.convolution_layout(input, kernel, output))
 
-    return _note_products(g, make, x, g.like(x, [placed[axis] for axis in range(x.rank)]), depth * math.prod(window))
+    weights, is_winograd = (
+        g.like(x, [placed[axis] for axis in range(x.rank)]),
+        window == [3, 3] and sizes.at_most(32, depth),
+    )
+    return note_products(g, make, x, weights, depth * math.prod(window), is_winograd)
 
 
 @step(1)
@@ -486,7 +487,8 @@ def _nested(g, state):
     outer = g.pool
     g.pool = outer + list(state)
     try:
-        g.grow({each: weight for each, weight in STEPS.items() if each not in (looping, branching) or g.chance(0.3)}, 3)
+        nesting = (looping, scanning, branching)
+        g.grow({each: weight for each, weight in STEPS.items() if each not in nesting or g.chance(0.3)}, 3)
         return [[y for y in g.pool if y.type == x.type and not (g.in_loop and g.errors[y])][-1] for x in state]
     finally:
         g.pool = outer
@@ -515,6 +517,29 @@ def looping(g):
         g.in_loop = was_in_loop
     g.pool += [g.note(result) for result in results[1:]]
     return g.note(results[0])
+
+
+@step(2)
+def scanning(g):
+    stack, carried, was_in_loop = g.pick(exact=True, rank=1), g.pick(exact=True), g.in_loop
+    g.limit(stack.shape[0], 40)
+    is_reversed = g.chance(0.3)
+
+    def body(state, row):
+        for run in g.runs:
+            rows = run.values[stack]
+            run.values[state] = run.values[carried]
+            run.values[row] = rows[-is_reversed, ...] if len(rows) else np.zeros(rows.shape[1:], rows.dtype)
+        g.errors.update({state: 0.0, row: 0.0})
+        return _nested(g, [state, row])
+
+    g.in_loop = True
+    try:
+        last, rows = ops.scan_with(body, [carried], [stack], stack.shape[0], is_reversed)
+    finally:
+        g.in_loop = was_in_loop
+    g.pool.append(g.note(last))
+    return g.note(rows)
 
 
 @step(2)

@@ -1,11 +1,53 @@
+import itertools
+import pkgutil
+from unittest import mock
+
 import pytest
 
+from fuzz import tuned
+from fuzz.cases import tuned_step
 from fuzz.checking import check
 
-COUNTS = {"native": 50, "weights": 30, "decomposed": 40, "vmap": 40, "grad": 40, "mlir": 30, "canter": 15, "xla": 5}
+COUNTS = {
+    "native": 40,
+    "weights": 30,
+    "machine_code": 10,
+    "decomposed": 40,
+    "vmap": 40,
+    "grad": 40,
+    "mlir": 30,
+    "canter": 15,
+    "xla": 5,
+}
+
+# A function of the CPU back end that only the special kernel's path calls.
+KERNELS = {
+    tuned.blocked_product: "codegen.products.micro_kernel",
+    tuned.byte_product: "legalize.contractions._byte_product",
+    tuned.narrow_weights: "legalize.narrow_weights._run",
+    tuned.winograd: "legalize.convolutions._winograd",
+    tuned.transposed_convolution: "legalize.convolutions._by_phases",
+    tuned.attention: "planning.grouping._overlap_memory",
+    tuned.long_reduction: "legalize.reductions._extreme_by_bits",
+    tuned.transposing_copy: "codegen.elements.transposer",
+    tuned.long_sort: "codegen.stages.write_sort",
+}
+
+
+@pytest.fixture(autouse=True)
+def guard_pages(monkeypatch):
+    monkeypatch.setenv("CANTER_GUARD_PAGES", "1")
 
 
 @pytest.mark.parametrize(("engine", "seed"), [(engine, seed) for engine in COUNTS for seed in range(COUNTS[engine])])
-def test_engines_agree_with_the_evaluator(engine, seed, monkeypatch):
-    monkeypatch.setenv("CANTER_GUARD_PAGES", "1")
+def test_engines_agree_with_the_evaluator(engine, seed):
     check(engine, seed)
+
+
+@pytest.mark.parametrize("step", tuned.TUNED, ids=lambda step: step.__name__)
+def test_random_programs_reach_each_tuned_kernel(step, monkeypatch, tmp_path):
+    monkeypatch.setenv("CANTER_CACHE_DIR", str(tmp_path))
+    name = f"canter.backends.cpu.{KERNELS[step]}"
+    seeds = itertools.islice((seed for seed in itertools.count() if tuned_step(seed) is step), 8)
+    with mock.patch(name, wraps=pkgutil.resolve_name(name)) as kernel:
+        assert any(check("weights", seed) and kernel.called for seed in seeds)

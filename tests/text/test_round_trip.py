@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from fuzz.steps import generate
+from fuzz.cases import generate
 
 import canter as ct
 import canter.numpy as cnp

@@ -1,0 +1,160 @@
+"""Steps with the shapes and idioms that the CPU back end has a special kernel for, which chance alone seldom finds.
+
+Each makes its own inputs. The general steps then go on from its result, and fuse with it.
+"""
+
+import math
+
+from canter import dtypes, ops
+from canter.program import sizes
+from fuzz.generator import Unsuitable
+from fuzz.steps import note_combined, note_products, softmax
+
+TUNED = []
+
+
+def tuned(function):
+    TUNED.append(function)
+    return function
+
+
+def _allowed(g, *names):
+    options = [dtype for name in names if (dtype := dtypes.info(name).numpy) in g.allowed]
+    if not options:
+        raise Unsuitable
+    return g.choice(options)
+
+
+def _float(g):
+    return _allowed(g, *["float32"] * 5, "float64")
+
+
+def _size(g, *options):
+    """One of these sizes, or one of the program's symbolic sizes."""
+    symbolic = [size for size in g.pool[0].shape if not isinstance(size, int)]
+    return g.choice(symbolic) + g.choice([0, 0, min(options)]) if symbolic and g.chance(0.6) else g.choice(options)
+
+
+def _matrices(g, shape, dtype):
+    """An input that may lie transposed in memory."""
+    if g.chance(0.6):
+        return g.input(shape, dtype)
+    return g.note(ops.move_axis(g.input([*shape[:-2], shape[-1], shape[-2]], dtype), len(shape) - 1, len(shape) - 2))
+
+
+def _product(g, a, b):
+    def make(a, b, dtype):
+        batch = range(b.rank - 2)
+        return ops.dot_general(
+            a, b, lhs_batching_dimensions=batch, rhs_batching_dimensions=batch,
+            lhs_contracting_dimensions=[a.rank - 1], rhs_contracting_dimensions=[b.rank - 2], dtype=dtype,
+        )  # fmt: skip
+
+    return note_products(g, make, a, b, a.shape[-1])
+
+
+def _convolution(g, x, kernel, **attributes):
+    """Both have their features first, or both last."""
+    spatial = range(x.rank - 2)
+    count = math.prod(kernel.shape[1:])
+    order = g.choice([[0, 1, *(i + 2 for i in spatial)], [0, x.rank - 1, *(i + 1 for i in spatial)]])
+    x = g.note(ops.transpose(x, permutation=ops.shapes.inverse_permutation(order)))
+
+    def make(x, kernel, dtype):
+        return ops.convolution(
+            x, kernel, dtype=dtype, **attributes, **ops.convolution_layout(order, range(x.rank), order)
+        )
+
+    return note_products(g, make, x, kernel, count, is_winograd=kernel.shape[2:] == (3, 3))
+
+
+@tuned
+def blocked_product(g):
+    """More rows than a block, more depth than a chunk, and every width of the last panel."""
+    rows, depth = _size(g, 1, 5, 23, 97, 193, 410), _size(g, 9, 130, 515, 1100)
+    columns, batch, dtype = _size(g, *range(1, 200, 7)), g.choice([[], [], [2]]), _float(g)
+    return _product(g, _matrices(g, [*batch, rows, depth], dtype), _matrices(g, [*batch, depth, columns], dtype))
+
+
+@tuned
+def byte_product(g):
+    rows, depth, columns = _size(g, 1, 7, 50), _size(g, 3, 16, 61, 2051), _size(g, 5, 16, 70)
+    a, b = (_matrices(g, shape, _allowed(g, "int8", "uint8")) for shape in ([rows, depth], [depth, columns]))
+    return _product(g, a, b)
+
+
+@tuned
+def narrow_weights(g):
+    """Weights that are stored in few bits, with a scale for each column or for each block of the depth."""
+    blocks, block, columns = g.choice([1, 2, 5]), g.choice([8, 9, 16, 32, 64]), g.choice([1, 10, 64, 65, 200])
+    stored = _allowed(g, "int8", "int8", "uint8", "int4", "int4", "uint4", "int2", "bfloat16", "float16", "float8_e5m2")
+    dtype, shape = _allowed(g, "float32"), (blocks * block, columns)
+    weights = g.note(ops.cast(g.regular(_matrices(g, shape, stored)), dtype))
+    if g.chance(0.3):
+        weights = g.note(weights - g.note(ops.broadcast_to(ops.cast(g.input([columns], stored), dtype), shape)), ulps=1)
+    if g.chance(0.8):
+        scales = ops.reshape(ops.expand(_matrices(g, [blocks, columns], dtype), 1, block), shape=shape)
+        weights = g.note(weights * scales, g.errors[weights] * g.magnitude(scales), ulps=2)
+    return _product(g, g.input([_size(g, 1, 1, 1, 1, 3, 40), shape[0]], dtype), weights)
+
+
+@tuned
+def winograd(g):
+    dtype, depth, outputs = _allowed(g, "float32"), g.choice([32, 33, 48]), g.choice([32, 35, 64])
+    x = g.input([g.choice([1, 1, 2]), depth, _size(g, 13, 15, 26, 29), g.choice([14, 17, 27, 28])], dtype)
+    padding = [(g.choice([0, 1, 1, 2]), g.choice([0, 1, 1, -1])) for _ in range(2)]
+    return _convolution(g, x, g.input([outputs, depth, 3, 3], dtype), padding=padding)
+
+
+@tuned
+def transposed_convolution(g):
+    rank, groups, dtype = g.choice([1, 1, 2]), g.choice([1, 1, 2]), _float(g)
+    depth, window = g.choice([1, 3, 16]), g.choices([1, 2, 3, 4, 7], k=rank)
+    x = g.input([g.choice([1, 2]), groups * depth, *[_size(g, 1, 2, 5, 19) for _ in window]], dtype)
+    return _convolution(
+        g,
+        x,
+        g.input([groups * g.choice([1, 5, 16]), depth, *window], dtype),
+        lhs_dilation=g.choices([2, 2, 3, 8], k=rank),
+        padding=[(g.randint(0, size), g.randint(-1, size + 1)) for size in window],
+        feature_group_count=groups,
+    )
+
+
+@tuned
+def attention(g):
+    """Two products and the passes between them, which share one kernel."""
+    heads, width, dtype = g.choice([[], [1], [3]]), g.choice([4, 16, 33, 64]), _float(g)
+    queries, keys = _size(g, 1, 9, 50, 130), _size(g, 7, 64, 130)
+    scores = _product(g, g.input([*heads, queries, width], dtype), _matrices(g, [*heads, width, keys], dtype))
+    if g.chance(0.5):
+        row, column = (ops.iota(shape=scores.shape, dtype=dtypes.int32, iota_dimension=scores.rank - i) for i in (2, 1))
+        scores = g.note(ops.select(column <= row + g.choice([0, 5]), scores, -1e4), g.errors[scores])
+    return _product(g, softmax(g, scores, scores.rank - 1), _matrices(g, [*heads, keys, width], dtype))
+
+
+@tuned
+def long_reduction(g):
+    """Long enough to be summed in blocks, or to be cut into parts along its first dimension."""
+    shape = g.choice([[_size(g, 4100, 70_000)], [131_072], [2048, 40], [520, 129], [3, _size(g, 20_000)], [260, 5, 60]])
+    x = g.input(shape, g.choice([_float(g), _float(g), g.dtype(dtypes.INTEGER)]))
+    axes, kind = g.some(range(x.rank), 0.6) or [0], g.choice([ops.add, ops.add, ops.maximum, ops.minimum])
+    return note_combined(g, ops.reduce_with(kind, x, axes), kind, sizes.product(shape[axis] for axis in axes), x)
+
+
+@tuned
+def transposing_copy(g):
+    """Operands that lie in different orders, so that one is read in squares."""
+    shape = [*g.choice([[], [3]]), _size(g, 16, 33, 100), _size(g, 17, 64, 130)]
+    dtype = _allowed(g, "float32", "int32", "float64", "int64")
+    turned = ops.move_axis(g.input([*shape[:-2], shape[-1], shape[-2]], dtype), len(shape) - 1, len(shape) - 2)
+    return g.note(ops.maximum(turned, g.input(shape, dtype)))
+
+
+@tuned
+def long_sort(g):
+    """Rows of many vectors, of which all or only the largest few are wanted."""
+    x = g.regular(g.input([g.choice([1, 3]), _size(g, 200, 1031, 5000)], g.dtype(dtypes.INTEGER | dtypes.FLOAT)))
+    if g.chance(0.5) and sizes.at_most(3, x.shape[1]):
+        return g.note(g.choice(ops.top_k(x, k=g.choice([1, 3]))))
+    return g.note(ops.sort_by_keys([x], 1, descending=g.chance(0.5))[0])
