@@ -33,6 +33,7 @@ def folder(tmp_path_factory):
     np.save(folder / "mask.npy", MASK)
     np.save(folder / "objects.npy", np.array([{}]))
     (folder / "short.npy").write_bytes((folder / "x.npy").read_bytes()[:200])
+    (folder / "nameless.npz").write_bytes((folder / "x.npy").read_bytes())
     (folder / "text.npy").write_text("1,2,3\n")
     (folder / "text.onnx").write_text("not a model\n")
     return folder
@@ -115,6 +116,7 @@ def test_random_inputs_share_named_sizes_and_a_seed(canter):
         ("run model.canter -i x=x.npy -i mask=[1,0,0.5]", "not an array of int64"),
         ("run model.canter -i x=absent.npy", "cannot read 'absent.npy'"),
         ("run model.canter -i x=text.npy", "not a NumPy file"),
+        ("run model.canter -i nameless.npz", "one array with no name"),
         ("run model.canter -i x=short.npy", "cannot read 'short.npy'"),
         ("run model.canter -i x=objects.npy", "cannot read 'objects.npy'"),
         ("run model.canter -s x=101,64", "outside its range 1..100"),

@@ -16,7 +16,7 @@ import canter as ct
 from canter import dtypes, ops
 from canter.backends.cpu import CpuExecutable, lowered
 from canter.program import Block, sizes
-from fuzz.exported import onnx_runtime
+from fuzz.exported import onnx_runtime, reimported
 
 
 def fenced(array, at_end):
@@ -145,8 +145,6 @@ def _without(*names):
     return [dtype for dtype in ALL_DTYPES if not dtypes.name(dtype).startswith(names) and dtypes.info(dtype).bits > 1]
 
 
-_PLAIN = [dtype for dtype in ALL_DTYPES if dtype.isbuiltin == 1 and dtype.kind != "c"]
-
 # Each engine, and the dtypes that it has.
 ENGINES = {
     "native": (native, ALL_DTYPES),
@@ -155,7 +153,7 @@ ENGINES = {
     "decomposed": (decomposed, ALL_DTYPES),
     "xla": (xla, _without("float6", "float4", "int2", "uint2", "int4", "uint4", "float8_e8m0")),
     "vmap": (batched, ALL_DTYPES),
-    "onnx": (_reloaded(".onnx"), _PLAIN),
+    "onnx": (reimported, [x for x in ALL_DTYPES if dtypes.info(x).onnx]),
     "onnxruntime": (onnx_runtime, [x for x in _without("float6", "float4", "float8_e8m0") if dtypes.info(x).onnx]),
     "mlir": (_reloaded(".mlir"), _without()),
     "canter": (_reloaded(".canter"), ALL_DTYPES),

@@ -17,6 +17,8 @@ COUNTS = {
     "grad": 40,
     "mlir": 30,
     "canter": 15,
+    "onnx": 20,
+    "onnxruntime": 30,
     "xla": 5,
 }
 

@@ -13,7 +13,8 @@ import typer
 
 import canter
 from canter.cli import bench, cache, compile, convert, devices, opt, profile, run, show
-from canter.errors import CanterError, printable
+from canter.cli.terminal import failure
+from canter.errors import CanterError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(run.run)
@@ -47,4 +48,4 @@ def main() -> None:
     try:
         app(prog_name="canter")
     except (CanterError, OSError, MemoryError) as error:
-        sys.exit("error: " + "\n".join(map(printable, (str(error) or "out of memory").split("\n"))))
+        sys.exit(failure(error))

@@ -15,8 +15,8 @@ import numpy as np
 from canter import dtypes
 from canter.cli.shapes import assignments, declared, nested, parse_shapes, spread
 from canter.core import DimensionInputInfo, Function, NamedDimension
-from canter.errors import ArgumentError, FormatError, InvalidValueError, OutOfMemoryError, ShapeError
-from canter.formats.files import replacing, reporting
+from canter.errors import ArgumentError, FormatError, InvalidValueError, OutOfMemoryError, ShapeError, reporting
+from canter.files import replacing
 from canter.program.sizes import TYPICAL_SIZE
 
 
@@ -67,10 +67,10 @@ def _given(items: Sequence[str], infos: Mapping[str, Any]) -> dict[str, Any]:
     archives = [x for x in items if x.lower().endswith(".npz") and not x.startswith(tuple(f"{n}=" for n in infos))]
     found: dict[str, Any] = {}
     for archive in archives:
-        contents = _read(archive)
-        for name in contents if isinstance(contents, dict) else ():
-            assignments([f"{name}="], infos, archive)  # refuses a name that is no input
-            found[name] = contents[name]
+        if not isinstance(contents := _read(archive), dict):
+            raise FormatError(f"{archive!r} holds one array with no name", hint="Give it as NAME=FILE.")
+        assignments([f"{name}=" for name in contents], infos, archive)  # refuses a name that is no input
+        found |= contents
     for name, source in assignments([x for x in items if x not in archives], infos, "--input").items():
         found[name] = _value(name, source, getattr(infos[name], "dtype", dtypes.int64))
     for name, x in found.items():

@@ -1,4 +1,4 @@
-"""Loading a model and calling it on a device."""
+"""Loading a model, and calling it on a device."""
 
 from __future__ import annotations
 
@@ -14,6 +14,15 @@ from canter.cli.terminal import step
 def load(model: Path, name: str | None = None, trust: bool = False) -> Any:
     with step(f"Reading {model.name}"):
         return ct.load(model, name, trust)
+
+
+def load_all(model: Path, name: str | None, several: bool = True) -> dict[str, Any]:
+    """The function with this name; or with no name, if `several` will do, all of a .canter file's."""
+    from canter.formats import artifact, format_of
+
+    if name is None and several and format_of(model) == "artifact":
+        return {each: load(model, each) for each in artifact.function_names(model)}
+    return {name or "main": load(model, name)}
 
 
 @contextlib.contextmanager

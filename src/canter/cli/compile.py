@@ -41,7 +41,7 @@ def compile(
     if len(attachments) < len(attach or ()):
         raise InvalidValueError("two attachments have the same file name")
     is_artifact = format_of(output) == "artifact"
-    functions = convert.load_all(model, name, several=is_artifact and not shapes)
+    functions = calls.load_all(model, name, several=is_artifact and not shapes)
     vjp = vjp or convert.keeps_gradient(functions, output)
     with step("Preparing"):
         functions = {key: narrowed(function, shapes) for key, function in functions.items()}

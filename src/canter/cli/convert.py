@@ -23,17 +23,8 @@ def convert(
     from canter.formats import format_of
 
     keeps_several = format_of(target) != "onnx" and not shapes
-    functions = load_all(source, name, keeps_several)
+    functions = calls.load_all(source, name, keeps_several)
     write({key: narrowed(f, shapes) for key, f in functions.items()}, target, vjp=keeps_gradient(functions, target))
-
-
-def load_all(model: Path, name: str | None, several: bool = True) -> dict[str, Any]:
-    """The function with this name; or with no name, if `several` will do, all of a .canter file's."""
-    from canter.formats import artifact, format_of
-
-    if name is None and several and format_of(model) == "artifact":
-        return {each: calls.load(model, each) for each in artifact.function_names(model)}
-    return {name or "main": calls.load(model, name)}
 
 
 def keeps_gradient(functions: dict[str, Any], target: Path) -> bool:

@@ -11,7 +11,9 @@ from typing import Annotated, Any
 
 import typer
 
-from canter.errors import CanterError, printable
+from canter.cli.terminal import failure
+from canter.errors import CanterError, reporting
+from canter.files import replacing
 
 SEPARATOR = "// -----"
 
@@ -33,7 +35,7 @@ def opt(
 ) -> None:
     """Verify StableHLO, run passes on it, and print it."""
     from canter import ir, text
-    from canter.formats import files, stablehlo
+    from canter.formats import stablehlo
 
     if list_passes:
         print("\n".join(f"{name:14}{summary}" for name, summary in ir.list_passes().items()))
@@ -59,19 +61,19 @@ def opt(
         return timed("print", show, module)
 
     origin = "<stdin>" if file == "-" else file
-    with files.reporting("read", origin):
+    with reporting("read", origin):
         source = stablehlo.decode(sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes(), origin)
     printed, failed = [], False
     for part, first_line in parts(source) if split else [(source, 1)]:
         try:
             printed.append(process(part, first_line))
         except CanterError as error:
-            print("error: " + "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
+            print(failure(error), file=sys.stderr)
             printed, failed = [*printed, ""], True
     if output is None:
         sys.stdout.write(f"{SEPARATOR}\n".join(printed))
     elif not failed:
-        with files.replacing(output) as target:
+        with replacing(output) as target:
             target.write(f"{SEPARATOR}\n".join(printed).encode())
     if timing:
         print("\n".join(f"{1000 * spent:10.2f} ms  {name}" for name, spent in seconds.items()), file=sys.stderr)

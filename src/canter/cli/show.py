@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from canter.cli import calls, convert, options
+from canter.cli import calls, options
 from canter.cli.terminal import amount, print_rows, step
 from canter.errors import ArgumentError, CanterError, printable
 
@@ -36,7 +36,7 @@ def show(
         raise ArgumentError(f"--{view} and --{others[0]} cannot be combined")
     if view not in ("json", "summary"):
         return _print_code(narrowed(calls.load(model, name), shapes), view)
-    functions = convert.load_all(model, name, several=not shapes)
+    functions = calls.load_all(model, name, several=not shapes)
     described = {key: _describe(narrowed(function, shapes)) for key, function in functions.items()}
     if as_json:
         return print(json.dumps({"functions": described}, indent=2))

@@ -32,6 +32,10 @@ def print_rows(rows: Iterable[Sequence[object]], indent: str = "") -> None:
         print(indent + "  ".join(map(str.ljust, row, widths)).rstrip())
 
 
+def failure(error: Exception) -> str:
+    return "error: " + "\n".join(map(printable, (str(error) or "out of memory").split("\n")))
+
+
 def amount(count: float) -> str:
     """A number of bytes."""
     for unit, size in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):

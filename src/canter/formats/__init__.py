@@ -9,8 +9,7 @@ from pathlib import Path
 from types import ModuleType
 
 from canter.core import Function
-from canter.errors import ArgumentError, FormatError, InvalidValueError
-from canter.formats.files import reporting
+from canter.errors import ArgumentError, FormatError, InvalidValueError, reporting
 from canter.program import paused_collection
 
 _MODULES = {".onnx": "onnx", ".mlir": "stablehlo", ".mlirbc": "stablehlo", ".canter": "artifact"}

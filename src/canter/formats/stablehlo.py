@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import itertools
 import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from canter import ops, text, tree
+from canter import ops, text
 from canter.core import Function, host_array
 from canter.core.imported import function_of
 from canter.errors import FormatError, UnsupportedError, printable
-from canter.formats.files import replacing, reporting
+from canter.files import replacing
+from canter.formats import signatures
 from canter.program import Builder, Literal, Program, inline
 
 _BYTECODE = b"ML\xefR"
@@ -46,36 +46,22 @@ def decode(data: bytes, file: str) -> str:
 
 
 def load(path: Path, name: str | None) -> Function:
-    with reporting("read", path):
-        data = path.read_bytes()
-    source = text.parse_function(decode(data, str(path)), str(path), name)
+    source = text.parse_function(decode(path.read_bytes(), str(path)), str(path), name)
     if "canter.signature" in source.attributes:
         return _with_signature(source.program, source.attributes["canter.signature"])
     return function_of(source)
 
 
 def _with_signature(program: Program, signature: Any) -> Function:
-    from canter.formats.artifact import reader
-
     try:
-        return reader.assemble(json.loads(signature), program, {})
-    except (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError):
+        return signatures.assemble(json.loads(signature), program, {})
+    except signatures.MALFORMED:
         hint = "If the function's parameters or results were changed, remove the attribute."
         raise FormatError("the attribute canter.signature does not describe its function", hint=hint) from None
 
 
 def _described(function: Function) -> text.Func:
     """The function with its weights as constants, and its trees of inputs and outputs in an attribute."""
-    from canter.formats.artifact import signatures
-
-    indices, infos = itertools.count(), function.input_infos
-    signature = {
-        "inputs": [
-            [name, signatures.encode(signatures.leaves_of(specs, indices, tree.leaves(infos[name])))]
-            for name, specs in function.input_signature.items()
-        ],
-        "outputs": signatures.encode(signatures.leaves_of(function.output_signature, itertools.count())),
-    }
     program, count = function.program, len(function.weights)
     with Builder(fold=False) as builder:
         weights = [ops.literal(value=Literal(host_array(x))) for x in function.weights.values()]
@@ -84,7 +70,7 @@ def _described(function: Function) -> text.Func:
     inputs, outputs = (
         [{"canter.name": name} for name in each] for each in (function.input_names, function.output_names)
     )
-    return text.Func(program, True, {"canter.signature": json.dumps(signature)}, inputs, outputs)
+    return text.Func(program, True, {"canter.signature": json.dumps(signatures.describe(function))}, inputs, outputs)
 
 
 def save(functions: Mapping[str, Function], path: Path) -> None:

@@ -97,9 +97,7 @@ def _set_dimension_size(importer: FunctionImporter, node: Node) -> Sequence[Valu
     require(size.type == TensorType((), dtypes.int32), f"the size must be an int32 scalar, not {size.type}", DTypeError)
     bound = sizes.bounds(x.shape[axis])[1]
     length = ops.as_size(size, max=bound if isinstance(bound, int) else None)
-    none = (0,) * x.rank
-    high = (*none[:axis], length - x.shape[axis], *none[axis + 1 :])
-    return [ops.pad(x, ops.constant(0, x.dtype), edge_padding_low=none, edge_padding_high=high, interior_padding=none)]
+    return [ops.pad_to(x, (*x.shape[:axis], length, *x.shape[axis + 1 :]))]
 
 
 def _check_expansion(attributes: dict[str, Any]) -> None:

@@ -4,9 +4,8 @@ import numpy as np
 import onnx
 import pytest
 import scipy.special
-from fuzz.checking import check
-from fuzz.exported import onnx_runtime, session_of
-from programs import program_of, sample
+from fuzz.exported import onnx_runtime, reimported, session_of
+from programs import evaluated, program_of, sample, wide
 
 import canter as ct
 import canter.numpy as cnp
@@ -148,9 +147,90 @@ def test_integer_sums_keep_all_their_bits():
     assert onnx_runtime(program_of(lambda x: ops.reduce_with(ops.add, x, [0]), [x]))(x)[0] == 2**61 + 4
 
 
-@pytest.mark.parametrize("seed", range(100, 130))
-def test_random_programs(seed):
-    check("onnxruntime", seed)
+def assert_exported_same(function, *arrays, symbolic=(), engines=(onnx_runtime, reimported), tolerance=0):
+    program, expected = program_of(function, arrays, symbolic), evaluated(function, *arrays)
+    for engine in engines:
+        (actual,) = engine(program)(*arrays)
+        assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+        np.testing.assert_allclose(wide(actual), wide(expected), rtol=0, atol=tolerance)
+
+
+def windows(kind, size=3, edge=0):
+    def function(x):
+        start, body = ops.constant(ops.identity(kind, x.dtype)), ops.combiner(kind, x.dtype)
+        geometry = {"window_dimensions": (1, 1, size), "padding": [(0, 0), (0, 0), (edge, edge)]}
+        return ops.reduce_window(x, start, body=body, **geometry)
+
+    return function
+
+
+def convolution(**attributes):
+    return lambda x, w: ops.convolution(x, w, **attributes, **ops.convolution_layout(*[range(3)] * 3))
+
+
+def product(a, b, dtype):
+    return ops.dot_general(a, b, lhs_contracting_dimensions=[a.rank - 1], rhs_contracting_dimensions=[0], dtype=dtype)
+
+
+ON_SHORT_ROWS = {
+    "convolution": lambda x: convolution()(x, ops.constant(KERNEL[:, :, 0])),
+    "padded convolution": lambda x: convolution(padding=[(2, 2)])(x, ops.constant(KERNEL[:, :, 0])),
+    "transposed convolution": lambda x: convolution(padding=[(2, 2)], lhs_dilation=[2])(
+        x, ops.constant(KERNEL[:, :, 0])
+    ),
+    "largest": windows(ops.maximum),
+    "padded largest": windows(ops.maximum, edge=2),
+    "sums": windows(ops.add),
+    "bytes": lambda x: product(y := ops.cast(x, ct.uint8), ops.move_axis(y, 2, 0), ct.int32),
+}
+
+
+@pytest.mark.parametrize("length", [0, 2])
+@pytest.mark.parametrize("name", ON_SHORT_ROWS)
+def test_windows_that_do_not_fit_and_sums_of_nothing(name, length):
+    assert_exported_same(ON_SHORT_ROWS[name], sample((5, 3, length)), symbolic=[length], tolerance=1e-5)
+
+
+@pytest.mark.parametrize("place", range(4))
+def test_pooling_keeps_a_nan(place):
+    assert_exported_same(windows(ops.maximum), np.where(np.arange(4) == place, NAN, sample((1, 1, 4))))
+
+
+def test_a_maximum_of_narrow_floats_whose_sum_overflows():
+    assert_exported_same(lambda x: ops.reduce_with(ops.maximum, x, [0]), np.array([-448, 320], ct.float8_e4m3fn))
+
+
+@pytest.mark.parametrize(
+    "dtype", [row.numpy for row in ct.dtypes.TABLE if row.onnx and row.name.startswith("float") and row.bits in (4, 8)]
+)
+def test_bit_casts_of_narrow_floats(dtype):
+    bits = ct.dtypes.info(dtype).bits
+    patterns = np.arange(2**bits, dtype=np.uint8).view(ops.bits.unsigned(bits))
+    numbers, engines = patterns.view(dtype), [reimported] + [onnx_runtime] * (bits == 8)
+    assert_exported_same(lambda x: ops.bitcast(x, dtype), patterns, engines=engines)
+    assert_exported_same(lambda x: ops.bitcast(x, patterns.dtype), numbers[~np.isnan(numbers)], engines=engines)
+
+
+def test_conversion_to_powers_of_two_rounds_to_the_nearest():
+    x = np.float32([1.25, 1.5, 3, 0, -1, 1e-45, 1.25 * 2.0**127, 1.5 * 2.0**127, INF, NAN])
+    assert_exported_same(lambda x: ops.cast(x, ct.float8_e8m0fnu), x)
+
+
+def test_a_float64_transform_keeps_its_digits():
+    x = sample(300, np.float64)
+    assert_exported_same(lambda x: ops.fft(x, fft_type="RFFT", fft_length=[300]), x, tolerance=1e-13)
+
+
+@pytest.mark.parametrize("dtype", [ct.float16, ct.bfloat16])
+@pytest.mark.parametrize("order", [(1, 2, 0), (1, 0, 2)])
+def test_no_cast_stands_between_a_transposition_and_its_product(dtype, order, tmp_path):
+    """ONNX Runtime crashes on loading some such models."""
+    x = sample((4, 4, 4), dtype)
+    program = program_of(lambda x, w: product(ops.transpose(x, permutation=order), w, F32), [x, x[0]])
+    ct.save(ct.ir.function(program), path := tmp_path / "model.onnx")
+    makers = {node.output[0]: node for node in onnx.load(path).graph.node}
+    assert makers[next(n for n in makers.values() if n.op_type == "MatMul").input[0]].op_type == "Transpose"
+    np.testing.assert_allclose(onnx_runtime(program)(x, x[0])[0], wide(x).transpose(order) @ wide(x[0]), atol=1e-5)
 
 
 def test_names_survive(tmp_path):

@@ -68,6 +68,22 @@ def test_model_and_data_may_be_links_into_a_cache(tmp_path):
     assert_same(ct.load(snapshot / "Model.ONNX").evaluate(W), [2 * W])
 
 
+def test_missing_external_data_is_a_file_not_found_error(tmp_path):
+    path = save_external(tmp_path)
+    (tmp_path / "data").unlink()
+    with pytest.raises(FileNotFoundError, match=r"tensor 'w'.*data' is missing") as caught:
+        ct.load(path)
+    assert isinstance(caught.value, ct.CanterError)
+
+
+def test_data_that_is_read_on_the_first_call_is_found_from_another_folder(tmp_path, monkeypatch):
+    onnx.save(parse(ADD.replace("[n]", "[]"), w=W), tmp_path / "m.onnx", save_as_external_data=True, location="data")
+    monkeypatch.chdir(tmp_path)
+    f = ct.load("m.onnx")
+    monkeypatch.chdir(tmp_path.parent)
+    assert_same(f.evaluate(W), [2 * W])
+
+
 def test_external_data_beyond_two_gigabytes(tmp_path):
     model = onnx.load(path := save_external(tmp_path), load_external_data=False)
     next(entry for entry in model.graph.initializer[0].external_data if entry.key == "offset").value = str(3 << 30)
@@ -84,7 +100,6 @@ def test_external_data_beyond_two_gigabytes(tmp_path):
         ("location", "{folder}/data", "within the model's folder"),
         ("location", "../inner/data", "within the model's folder"),
         ("location", "..\\inner\\data", "within the model's folder"),
-        ("location", "absent", "absent' is missing"),
         ("offset", "4", "which has only 16384"),
         ("offset", "-4", "bytes -4"),
         ("length", "8", "has 8 bytes, but float32 of shape"),

@@ -67,6 +67,7 @@ CASES = [
     case("SpaceToDepth", r(1, 2, 4, 6), opset=7, blocksize=2),
     case("Gather", r(3, 4), np.array([[-1, 0], [2, -4]], np.int32), axis=1),
     case("Gather", r(3, 4), np.zeros((0, 2), int)),
+    case("Gather", r(0, 4), np.zeros((0, 2), int)),
     case("GatherElements", r(3, 4), np.array([[0, -1], [2, 1]])),
     case("GatherND", r(2, 3, 4), np.array([[[-1]], [[1]]]), batch_dims=1),
     case("ScatterElements", r(3, 4), np.array([[0, -1], [0, 1]]), r(2, 2), reduction="add"),
@@ -252,6 +253,12 @@ def test_spelt_out_log_softmax_keeps_small_log_probabilities():
     f = load("""(float[n] x) => (y) {
         m = ReduceMax(x) d = Sub(x, m) e = Exp(d) s = ReduceSum(e) l = Log(s) y = Sub(d, l) }""")
     np.testing.assert_allclose(f.evaluate(f32([5, -15]))["y"], [-np.exp(-20), -20], rtol=1e-6)
+
+
+def test_a_sum_of_powers_that_other_rows_shift_is_no_log_softmax():
+    f = load("""(float[2, 2] x) => (y) <int64[1] last = {1}> {
+        m = ReduceMax<keepdims = 0>(x, last) d = Sub(x, m) e = Exp(d) s = ReduceSum(e, last) y = Log(s) }""")
+    np.testing.assert_allclose(f.evaluate(f32([[-90, 30], [0, -60]]))["y"], [[30], [-30]], rtol=1e-6)
 
 
 def test_phase_of_an_empty_bin_is_zero_but_other_zero_over_zero_is_nan():

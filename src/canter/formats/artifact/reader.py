@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from canter import dtypes, ops, tree
+from canter import dtypes, ops
 from canter.core import Array, Function
-from canter.errors import FormatError, InvalidValueError
-from canter.formats.artifact import gradients, signatures, tensors
+from canter.errors import FormatError, InvalidValueError, reporting
+from canter.formats import signatures
+from canter.formats.artifact import gradients, tensors
 from canter.formats.artifact.container import Reader
-from canter.formats.files import reporting
-from canter.program import Block, Program, Value
+from canter.program import Program
 
 
 @contextlib.contextmanager
@@ -25,7 +25,7 @@ def _opened(path: Path) -> Iterator[Reader]:
             yield reader
         except (FormatError, _NoSuchFunctionError):
             raise
-        except (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
+        except signatures.MALFORMED as error:
             detail = f"it lacks {error}" if isinstance(error, KeyError) else str(error).partition("\n")[0]
             raise reader.damaged(f"the manifest is malformed: {detail}") from None
 
@@ -57,7 +57,7 @@ def load(path: Path, name: str | None, trust: bool) -> Function:
             for each in entry["attachments"]
         }
         derivative = _derivative(reader, entry["gradient"], program) if "gradient" in entry else None
-        function = assemble(entry, program, weights, attachments, derivative)
+        function = signatures.assemble(entry, program, weights, attachments, derivative)
         if trust and "native" in entry:
             function.code.restore(bytes(reader.member(entry["native"], f"the machine code of {name!r}")))
         return function
@@ -92,56 +92,3 @@ def _derivative(reader: Reader, entry: dict[str, Any], program: Program) -> ops.
         return found
 
     return gradients.tangent_rule(program, gradient)
-
-
-def assemble(
-    entry: dict[str, Any],
-    program: Program,
-    weights: Mapping[str, Array],
-    attachments: Mapping[str, bytes] | None = None,
-    derivative: ops.TangentRule | None = None,
-) -> Function:
-    """The function that a manifest's entry describes. Raises `ValueError` unless the entry fits the program."""
-    inputs = {str(name): signatures.decode(each) for name, each in entry["inputs"]}
-    outputs, fixed = signatures.decode(entry["outputs"]), len(weights)
-    if [x.type for x in weights.values()] != [t.with_dtype(t.dtype) for t in program.parameter_types[:fixed]]:
-        raise ValueError("the weights do not fit the program")
-    order = _order(tree.leaves(list(inputs.values())), program.parameters[fixed:], "inputs")
-    order, results = (
-        [*range(fixed), *[fixed + i for i in order]],
-        _order(tree.leaves(outputs), program.results, "outputs"),
-    )
-    program = Block(_picked(program.parameters, order), program.ops, _picked(program.results, results))
-    return Function(
-        program,
-        {name: tree.map(lambda leaf: leaf.spec, leaves) for name, leaves in inputs.items()},
-        tree.map(lambda leaf: leaf.spec, outputs),
-        weights,
-        {name: tree.map(lambda leaf: leaf.info, leaves) for name, leaves in inputs.items()},
-        attachments=attachments,
-        derivative=derivative and _reordered(derivative, order, results),
-    )
-
-
-def _order(leaves: Sequence[signatures.Leaf], values: Sequence[Value], what: str) -> list[int]:
-    order = [leaf.index for leaf in leaves]
-    if sorted(order) != [*range(len(values))] or not all(
-        leaf.spec.describes(values[leaf.index].type) for leaf in leaves
-    ):
-        raise ValueError(f"the {what} do not fit the program")
-    return order
-
-
-def _picked(items: Sequence[Any], order: Sequence[int]) -> tuple[Any, ...]:
-    return tuple(items[position] for position in order)
-
-
-def _reordered(rule: ops.TangentRule, order: list[int], results: list[int]) -> ops.TangentRule:
-    """The rule for the program with its parameters and results in the order of the signatures' leaves."""
-    back = sorted(range(len(order)), key=order.__getitem__)
-
-    def apply(*values: Value) -> Sequence[Value]:
-        found = rule.apply(*_picked(values, back), *_picked(values[len(order) :], back))
-        return _picked(found, results) + _picked(found[len(results) :], results)
-
-    return ops.TangentRule(apply)

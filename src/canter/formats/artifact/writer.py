@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from canter import dtypes, text, tree
+from canter import dtypes, text
 from canter.core import Function, host_array
-from canter.errors import ArgumentError
-from canter.formats.artifact import gradients, reader, signatures, tensors
+from canter.errors import ArgumentError, reporting
+from canter.files import replacing
+from canter.formats import signatures
+from canter.formats.artifact import gradients, reader, tensors
 from canter.formats.artifact.container import Writer
-from canter.formats.files import replacing, reporting
 
 
 def save(
@@ -37,15 +37,11 @@ def _contents(name: Any, source: Any) -> bytes:
 def _describe(
     name: str, function: Function, writer: Writer, vjp: bool, native: bool, attached: dict[str, bytes]
 ) -> dict[str, Any]:
-    source, indices, infos = text.print_program(function.program), itertools.count(), function.input_infos
+    source = text.print_program(function.program)
     entry: dict[str, Any] = {
         "name": name,
         "program": writer.add("programs/{}.mlir", source.encode()),
-        "inputs": [
-            [parameter, signatures.encode(signatures.leaves_of(specs, indices, tree.leaves(infos[parameter])))]
-            for parameter, specs in function.input_signature.items()
-        ],
-        "outputs": signatures.encode(signatures.leaves_of(function.output_signature, itertools.count())),
+        **signatures.describe(function),
         "weights": [
             {"name": key, "dtype": dtypes.name(x.dtype), "shape": x.shape}
             | writer.add("weights/{}", tensors.encode(host_array(x)))
@@ -64,6 +60,6 @@ def _describe(
     if native:  # the code must be that of the very program that a reader will build
         from canter.backends.cpu import CpuExecutable
 
-        code = reader.assemble(entry, reader.parse(source, name), function.weights).code
+        code = signatures.assemble(entry, reader.parse(source, name), function.weights).code
         entry["native"] = writer.add("native/{}", CpuExecutable(code.program, code.fixed).serialize())
     return entry

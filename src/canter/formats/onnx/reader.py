@@ -34,7 +34,7 @@ def read(path: Path) -> Model:
         raise FormatError(f"{str(path)!r} is not a valid ONNX model ({'it has no graph' if data else 'it is empty'})")
     if not proto.opset_import:
         raise FormatError(f"{str(path)!r} is not a valid ONNX model (it names no opset, and may be truncated)")
-    return Model(path, proto, Storage(path.parent, data))
+    return Model(path, proto, Storage(path.parent.absolute(), data))
 
 
 class _Truncated(DecodeError):

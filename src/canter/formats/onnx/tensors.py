@@ -11,7 +11,7 @@ import numpy as np
 
 from canter import dtypes
 from canter.core.packing import unpacked
-from canter.errors import CanterError, FileError, FormatError, OutOfMemoryError
+from canter.errors import CanterError, FormatError, MissingFileError, OutOfMemoryError, reporting
 from canter.formats.onnx.protos import TensorProto
 
 LIFTED = "canter.lifted"  # the key under which the reader notes where a tensor's raw data lies in the model's file
@@ -29,7 +29,7 @@ _TYPED_FIELDS = {
 
 
 def map_file(path: Path) -> memoryview:
-    with path.open("rb") as file:
+    with reporting("read", path), path.open("rb") as file:
         return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if path.stat().st_size else b"")
 
 
@@ -111,7 +111,7 @@ class Storage:
         if location not in self._files:
             if not (path := self._folder / name).is_file():
                 hint = "Keep the data file beside the model."
-                raise FileError(f"its external data file {str(path)!r} is missing", hint=hint)
+                raise MissingFileError(f"its external data file {str(path)!r} is missing", hint=hint)
             self._files[location] = map_file(path)
         return self._files[location]
 

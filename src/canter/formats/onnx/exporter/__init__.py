@@ -18,7 +18,7 @@ from canter.core import Function, host_array
 from canter.core.packing import packed
 from canter.core.signature import written_order
 from canter.errors import UnsupportedError
-from canter.formats.files import replacing
+from canter.files import replacing
 from canter.formats.onnx.exporter.graph import Graph, Model
 from canter.formats.onnx.exporter.lowering import lower
 from canter.program import Program

@@ -12,7 +12,7 @@ import numpy as np
 
 from canter import dtypes, ops
 from canter.formats.onnx.exporter.nodes import cast, node, unless_empty
-from canter.program import Block, Op, OpKind, Trait, Value, build, inline, sizes
+from canter.program import Block, Op, OpKind, Size, Trait, Value, build, inline, sizes
 
 Parts = tuple[Value, Value]
 
@@ -52,7 +52,7 @@ def in_parts(op: Op) -> Any:
     elif kind is ops.convert:
         re, im = (ops.cast(x, part) for x in _parts(*op.operands))  # type: ignore[arg-type]
         result = (re, im) if _is_complex(op.result) else re | im if part == dtypes.bool_ else re
-    elif kind is ops.fft:
+    elif kind is ops.fft and (part != dtypes.float64 or all(map(_is_power_of_two, op["fft_length"]))):
         result = _fft(op)
     elif kind in _LINEAR or Trait.REARRANGES in kind.traits or _is_additive(op):
         result = tuple(_on_one_part(op, half) for half in range(2))
@@ -96,6 +96,11 @@ def _control_flow(op: Op) -> list[Value]:
     return _joined(op.kind(*operands, **regions), op.results)
 
 
+def _is_power_of_two(length: Size) -> bool:
+    """On other lengths ONNX Runtime loses several digits: float32 is widened for it, and float64 decomposed."""
+    return isinstance(length, int) and length.bit_count() == 1
+
+
 def _fft(op: Op) -> Value | Parts:
     (x,), lengths, kind = op.operands, op["fft_length"], op["fft_type"]
     rank, inverse = x.rank, kind.startswith("I")
@@ -113,9 +118,8 @@ def _fft(op: Op) -> Value | Parts:
 
 
 def _transform(pairs: Value, axis: int, inverse: bool) -> Value:
-    # In float32, ONNX Runtime loses several digits on lengths that are not powers of two.
     length = pairs.shape[axis]
-    wide = pairs if isinstance(length, int) and length.bit_count() == 1 else cast(pairs, dtypes.float64)
+    wide = pairs if _is_power_of_two(length) else cast(pairs, dtypes.float64)
     operands = [wide, *[ops.constant(n, dtypes.int64) for n in (length, axis)]]
     result = unless_empty(
         wide.type.size, lambda: node("DFT", *operands, type=wide.type, inverse=int(inverse)), wide.type

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from canter import dtypes, ops
-from canter.dtypes import BOOL, FLOAT, SIGNED, DType
+from canter.dtypes import FLOAT, SIGNED, DType
 from canter.formats.onnx.exporter.nodes import (
     COMMON,
     FLOATS,
@@ -228,19 +228,12 @@ def _count_leading_zeros(op: Op) -> Value:
     return ops.popcnt(~x)
 
 
-def total_order_key(x: Value) -> Value:
-    """Integers that are ordered as IEEE 754's total order has these floats."""
-    wide = ops.cast(x, ops.working_dtype(x.dtype))
-    bits = ops.bitcast(wide, dtypes.int64 if wide.dtype == dtypes.float64 else dtypes.int32)
-    return ops.select(bits < 0, bits ^ dtypes.limits(bits.dtype)[1], bits)
-
-
 _COMPARISONS = {"EQ": "Equal", "LT": "Less", "LE": "LessOrEqual", "GT": "Greater", "GE": "GreaterOrEqual"}
 
 
 @exports(ops.compare)
 def _compare(op: Op) -> Value:
-    a, b = map(total_order_key, op.operands) if op["total_order"] else op.operands
+    a, b = map(ops.order_key, op.operands) if op["total_order"] else op.operands
     if op["comparison_direction"] == "NE":
         return ~ops.equal(a, b)
     return pointwise(_COMPARISONS[op["comparison_direction"]], NUMBERS, a, b, dtype=dtypes.bool_)
@@ -270,6 +263,21 @@ def _bitcast(op: Op) -> Value | None:
     (x,), dtype = op.operands, op["dtype"]
     if width(x.dtype) != width(dtype):
         return None
-    if not any(dtypes.is_a(each, FLOAT | BOOL) for each in (x.dtype, dtype)):
+    if not any(dtypes.is_a(each, FLOAT) for each in (x.dtype, dtype)):
         return cast(x, dtype)
-    return node("BitCast", x, type=op.result.type, to=onnx_type(dtype))
+    if (bits := width(dtype)) > 8:
+        return node("BitCast", x, type=op.result.type, to=onnx_type(dtype))
+    # Runtimes have no `BitCast` for the narrowest floats, so those go through tables.
+    pattern = _float_pattern(x) if dtypes.is_a(x.dtype, FLOAT) else _bit_pattern(x)
+    if not dtypes.is_a(dtype, FLOAT):
+        return cast(pattern, dtype)
+    numbers = np.arange(2**bits, dtype=np.uint8).view(dtype).astype(np.float32)
+    return cast(ops.take(ops.constant(numbers), pattern, 0), dtype)
+
+
+def _float_pattern(x: Value) -> Value:
+    """The bits of a narrow float, from a table indexed by its float32's leading bits. NaNs of one sign share theirs."""
+    leading = (np.arange(1 << 12, dtype=np.uint32) << 20).view(np.float32)  # three bits of fraction are enough
+    with np.errstate(all="ignore"):
+        patterns = ops.constant(leading.astype(x.dtype).view(np.uint8))
+    return ops.take(patterns, ops.cast(ops.bitcast(cast(x, dtypes.float32), dtypes.uint32) >> 20, dtypes.int32), 0)

@@ -13,7 +13,7 @@ from onnx import helper
 
 from canter import dtypes, ops
 from canter.errors import UnsupportedError
-from canter.formats.onnx.exporter.nodes import MOVABLE, carrier, onnx_node, onnx_type
+from canter.formats.onnx.exporter.nodes import MOVABLE, carrier, cast_attributes, onnx_node, onnx_type
 from canter.program import Block, Literal, Op, Size, Symbol, TensorType, Value, sizes
 
 BASE_OPSET = 21  # raised only for the nodes and types that came later, so that older runtimes load the rest
@@ -152,8 +152,7 @@ class Graph:
         return ()
 
     def _cast(self, name: str, source: dtypes.DType, target: dtypes.DType) -> str:
-        unsaturated = {"saturate": 0} if dtypes.name(target).startswith("float8") else {}
-        return name if source == target else self._node("Cast", name, to=onnx_type(target), **unsaturated)
+        return name if source == target else self._node("Cast", name, **cast_attributes(target))
 
     def _check(self, holds: str, message: str) -> None:
         """ONNX has no assertion. An index out of range stops a run, and runtimes report the node's name."""

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from canter import dtypes, ops
-from canter.formats.onnx.exporter.nodes import MOVABLE, carried, carrier, cast, exports, integers, node
+from canter.formats.onnx.exporter.nodes import MOVABLE, carried, carrier, cast, exports, integers, node, with_nans
 from canter.formats.onnx.exporter.shapes import positions, restored
 from canter.program import Block, Op, Shape, Size, Value, inline, sizes
 
@@ -58,9 +58,8 @@ def _scatter_elements(x: Value, places: Value, updates: Value, axis: int, reduct
     wide = carrier(x.dtype, [t for t in MOVABLE if t.kind != "b" and t != dtypes.float16])
     operands = cast(x, wide), places, cast(updates, wide)
     result = node("ScatterElements", *operands, type=x.type.with_dtype(wide), axis=axis, reduction=reduction)
-    if reduction in ("max", "min") and dtypes.is_a(wide, dtypes.FLOAT):  # ONNX does not say that a NaN wins
-        total = _scatter_elements(abs(operands[0]), places, abs(operands[2]), axis, "add")
-        result = ops.select(ops.equal(total, total), result, total)
+    if reduction in ("max", "min") and dtypes.is_a(wide, dtypes.FLOAT):
+        result = with_nans(result, _scatter_elements(abs(operands[0]), places, abs(operands[2]), axis, "add"))
     return cast(result, x.dtype)
 
 

@@ -9,12 +9,12 @@ import numpy as np
 
 from canter import dtypes, ops
 from canter.errors import UnsupportedError
-from canter.formats.onnx.exporter import complex, elementwise, indexing, patterns, products, reductions, shapes
+from canter.formats.onnx.exporter import complex, elementwise, indexing, patterns, products, reductions, shapes, sorting
 from canter.formats.onnx.exporter.nodes import RULES, onnx_node
 from canter.ops.quantization import dequantized
 from canter.program import Block, Op, Program, Replay, TensorType, Value, build, located
 
-__all__ = ["complex", "elementwise", "indexing", "lower", "products", "reductions"]  # importing these adds their rules
+__all__ = ["elementwise", "indexing", "lower", "products", "reductions", "sorting"]  # importing adds their rules
 
 _WRITTEN = {onnx_node, ops.literal, ops.size_tensor, ops.while_, ops.case, ops.define_size, ops.check_size}
 _WRITTEN |= {ops.check_that}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -34,6 +35,7 @@ INTEGERS = _types("int8 uint8 int16 uint16 int32 uint32 int64 uint64")
 NUMBERS = INTEGERS + FLOATS
 COMMON = _types("int32 int64") + FLOATS
 MOVABLE = _types("bool string") + NUMBERS
+_POWER_OF_TWO = dtypes.info("float8_e8m0fnu").numpy
 
 
 def carrier(dtype: DType, allowed: Sequence[DType]) -> DType:
@@ -58,8 +60,17 @@ def cast(x: Value, dtype: DType) -> Value:
         return x
     if ops.known(x) is not None and x.type.size == 1:
         return ops.cast(x, dtype)
-    unsaturated = {"saturate": 0} if dtypes.name(dtype).startswith("float8") else {}
-    return node("Cast", x, type=TensorType(x.shape, dtype), to=onnx_type(dtype), **unsaturated)
+    if dtype == _POWER_OF_TWO:  # ONNX leaves open what becomes of a number that is not positive
+        x = cast(x, dtypes.float64)
+        x = ops.select((x > 0) & (x < 1.5 * 2.0**127), x, math.nan)
+    return node("Cast", x, type=TensorType(x.shape, dtype), **cast_attributes(dtype))
+
+
+def cast_attributes(dtype: DType) -> dict[str, Any]:
+    """Those of a `Cast` that rounds and overflows as `convert` does."""
+    if dtype == _POWER_OF_TWO:
+        return {"to": onnx_type(dtype), "round_mode": "nearest"}
+    return {"to": onnx_type(dtype)} | ({"saturate": 0} if dtypes.name(dtype).startswith("float8") else {})
 
 
 def carried(
@@ -81,6 +92,11 @@ def unless_empty(count: Size, compute: Callable[[], Value], type: TensorType) ->
     return ops.case(ops.constant(sizes.minimum(count, 1), dtypes.int32), branches=(zeros, build(compute)))[0]
 
 
+def with_nans(extremes: Value, magnitudes: Value) -> Value:
+    """ONNX does not say that a NaN wins a maximum or minimum. A sum of magnitudes is NaN just when there is one."""
+    return ops.select(ops.equal(magnitudes, magnitudes), extremes, cast(magnitudes, extremes.dtype))
+
+
 def integers(items: Sequence[Size]) -> Value:
     """A vector of sizes or axes."""
     return ops.constant(list(items), dtypes.int64)
@@ -90,6 +106,11 @@ def onnx_type(dtype: DType) -> int:
     if (code := dtypes.info(dtype).onnx) is None:
         raise UnsupportedError(f"ONNX has no type {dtypes.name(dtype)}", hint="Save the function as .canter or .mlir.")
     return code
+
+
+def op_type_of(x: Value) -> str | None:
+    """The type of the node that makes the value, if one does."""
+    return x.op["op_type"] if x.op and x.op.kind is onnx_node else None
 
 
 def compact(x: Value) -> Value:

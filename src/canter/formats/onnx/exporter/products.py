@@ -2,28 +2,53 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 from canter import dtypes, ops
-from canter.formats.onnx.exporter.nodes import COMMON, FLOATS, are_static, carrier, cast, exports, node
+from canter.formats.onnx.exporter.nodes import (
+    COMMON,
+    FLOATS,
+    are_static,
+    carrier,
+    cast,
+    exports,
+    node,
+    op_type_of,
+    unless_empty,
+)
 from canter.formats.onnx.exporter.shapes import padded, restored, windows
 from canter.program import Op, Shape, TensorType, Value, sizes
 
 
-def _in_accumulator(op: Op) -> list[Value]:
+def _in_accumulator(a: Value, b: Value, result: dtypes.DType) -> list[Value]:
     """The operands in the type in which the products are summed."""
-    a, b = op.operands
-    if a.dtype == b.dtype == op.result.dtype == dtypes.float16:
+    if a.dtype == b.dtype == result == dtypes.float16:
         return [a, b]
-    work = ops.accumulator_dtype(a.dtype, b.dtype, op.result.dtype)
+    work = ops.accumulator_dtype(a.dtype, b.dtype, result)
     return [cast(ops.cast(x, work), carrier(work, COMMON)) for x in (a, b)]
+
+
+def _untransposed(x: Value) -> tuple[Value, Sequence[int]]:
+    """The value before its last transposition, which is moved past the casts that follow it; and the permutation.
+
+    ONNX Runtime's optimiser crashes on some chains of `Transpose`, `Cast` and `MatMul`.
+    """
+    if x.op and op_type_of(x) == "Transpose":
+        return x.op.operands[0], dict(x.op["attributes"])["perm"]
+    if x.op and op_type_of(x) == "Cast":
+        source, order = _untransposed(x.op.operands[0])
+        return node("Cast", source, type=source.type.with_dtype(x.dtype), **dict(x.op["attributes"])), order
+    return x, range(x.rank)
 
 
 @exports(ops.dot_general)
 def _dot_general(op: Op) -> Value:
-    a, b = op.operands
+    (a, a_order), (b, b_order) = map(_untransposed, op.operands)
     on_bytes = {a.dtype, b.dtype} <= {dtypes.int8, dtypes.uint8} and op.result.dtype == dtypes.int32
-    a, b = (a, b) if on_bytes else _in_accumulator(op)
+    a, b = (a, b) if on_bytes else _in_accumulator(a, b, op.result.dtype)
+    a, b = ops.transpose(a, permutation=a_order), ops.transpose(b, permutation=b_order)
     groups = []
     for x, side in ((a, "lhs"), (b, "rhs")):
         batch, summed = op[f"{side}_batching_dimensions"], op[f"{side}_contracting_dimensions"]
@@ -47,13 +72,16 @@ def _byte_product(a: Value, b: Value, type: TensorType) -> Value:
     """Runtimes multiply signed bytes with instructions that saturate, so those go as unsigned, around 128."""
     offsets = [128 * (x.dtype == dtypes.int8) for x in (a, b)]
     operands = [cast(x, dtypes.uint8) + offset for x, offset in zip((a, b), offsets)]
-    return node("MatMulInteger", *operands, *[ops.constant(offset, dtypes.uint8) for offset in offsets], type=type)
+    operands += [ops.constant(offset, dtypes.uint8) for offset in offsets]
+    # With no terms to sum, ONNX Runtime leaves the result unwritten.
+    return unless_empty(a.shape[-1], lambda: node("MatMulInteger", *operands, type=type), type)
 
 
 @exports(ops.convolution)
 def _convolution(op: Op) -> Value:
     input, kernel, output = ops.convolution_axes(op.attributes)
-    x, weights = (ops.transpose(each, permutation=order) for each, order in zip(_in_accumulator(op), (input, kernel)))
+    x, weights = _in_accumulator(op.operands[0], op.operands[1], op.result.dtype)
+    x, weights = ops.transpose(x, permutation=input), ops.transpose(weights, permutation=kernel)
     if 0 in weights.shape:
         return ops.full(op.result.shape, 0, op.result.dtype)
     weights = ops.reverse(weights, dimensions=[axis + 2 for axis, flip in enumerate(op["window_reversal"]) if flip])
@@ -64,15 +92,19 @@ def _convolution(op: Op) -> Value:
     strides, dilations = op["window_strides"], op["rhs_dilation"]
     if x.dtype not in FLOATS[:2] or x.rank == 2 or 0 in x.shape or not are_static(groups, strides, dilations):
         result = _by_matrix_product(x, weights, groups, shape, op)
-    elif are_static(op["lhs_dilation"]) and max(op["lhs_dilation"]) > 1 and max(strides) == 1:
-        result = _transposed(x, weights, groups, shape, op)
     else:
-        edges = op["padding"]
-        if not are_static(edges) or min(map(min, edges)) < 0 or any(step != 1 for step in op["lhs_dilation"]):
-            x, edges = padded(x, ops.constant(0, x.dtype), edges, op["lhs_dilation"]), [(0, 0)] * len(edges)
-        attributes = {"strides": strides, "dilations": dilations, "group": groups, "pads": sum(zip(*edges), ())}
-        result = node("Conv", x, weights, type=x.type.with_shape(shape), **attributes)
+        is_transposed = are_static(op["lhs_dilation"]) and max(op["lhs_dilation"]) > 1 and max(strides) == 1
+        write = functools.partial(_transposed if is_transposed else _plain, x, weights, groups, shape, op)
+        result = unless_empty(sizes.product(x.shape[1:] + weights.shape + shape[2:]), write, x.type.with_shape(shape))
     return cast(restored(result, output), op.result.dtype)
+
+
+def _plain(x: Value, weights: Value, groups: int, shape: Shape, op: Op) -> Value:
+    edges = op["padding"]
+    if not are_static(edges) or min(map(min, edges)) < 0 or any(step != 1 for step in op["lhs_dilation"]):
+        x, edges = padded(x, 0, edges, op["lhs_dilation"]), [(0, 0)] * len(edges)
+    steps = {"strides": op["window_strides"], "dilations": op["rhs_dilation"]}
+    return node("Conv", x, weights, type=x.type.with_shape(shape), group=groups, pads=sum(zip(*edges), ()), **steps)
 
 
 def _transposed(x: Value, weights: Value, groups: int, shape: Shape, op: Op) -> Value:
@@ -96,13 +128,13 @@ def _transposed(x: Value, weights: Value, groups: int, shape: Shape, op: Op) -> 
         group=groups,
         pads=sum(zip(*cut), ()),
     )
-    return padded(result, ops.constant(0, x.dtype), left)
+    return padded(result, 0, left)
 
 
 def _by_matrix_product(x: Value, weights: Value, groups: sizes.Size, shape: Shape, op: Op) -> Value:
     """For the types and symbolic steps that `Conv` lacks."""
     (outputs, depth, *window), counts = weights.shape, shape[2:]
-    x = padded(x, ops.constant(0, x.dtype), op["padding"], op["lhs_dilation"])
+    x = padded(x, 0, op["padding"], op["lhs_dilation"])
     x = windows(x, counts, window, op["window_strides"], op["rhs_dilation"])
     product = ops.dot_general(
         ops.reshape(weights, shape=(groups, outputs // groups, depth, *window)),

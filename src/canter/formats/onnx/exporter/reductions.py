@@ -1,15 +1,13 @@
-"""Export rules for reductions, windows and sorting."""
+"""Export rules for reductions and windows."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 from canter import dtypes, ops
-from canter.formats.onnx.exporter.elementwise import total_order_key
 from canter.formats.onnx.exporter.nodes import (
     COMMON,
     FLOATS,
-    MOVABLE,
     are_static,
     carried,
     carrier,
@@ -18,8 +16,9 @@ from canter.formats.onnx.exporter.nodes import (
     exports,
     integers,
     node,
-    onnx_node,
+    op_type_of,
     unless_empty,
+    with_nans,
 )
 from canter.formats.onnx.exporter.shapes import padded, positions, restored, windows
 from canter.program import Block, Op, OpKind, TensorType, Value, build, fingerprint, inline, sizes
@@ -97,9 +96,7 @@ def _reduce_directly(kind: OpKind, x: Value, axes: Sequence[int], shape: Sequenc
     is_float = dtypes.is_a(x.dtype, dtypes.FLOAT)
     if kind is ops.add and not is_float:  # runtimes may total integers in floating point, but CumSum is exact
         for axis in reversed(axes):
-            totals = _cumulative_sum(
-                padded(x, ops.constant(0, x.dtype), [(1, 0)] + [(0, 0)] * (x.rank - axis - 1)), axis
-            )
+            totals = _cumulative_sum(padded(x, 0, [(1, 0)] + [(0, 0)] * (x.rank - axis - 1)), axis)
             x = ops.take(totals, ops.constant(x.shape[axis], dtypes.int64), axis)
         return x
     if kind is ops.add or (kind is ops.multiply and is_float):
@@ -113,9 +110,7 @@ def _reduce_directly(kind: OpKind, x: Value, axes: Sequence[int], shape: Sequenc
     )
     if not is_float:  # an empty reduction gives the limit of the carrier
         return cast(kind(result, int(ops.identity(kind, x.dtype))), x.dtype)
-    # ONNX does not say that a NaN wins. A sum of magnitudes is NaN just when there is one.
-    total = reduced("ReduceSum", abs(x))
-    return ops.select(ops.equal(total, total), result, total)
+    return with_nans(result, reduced("ReduceSum", abs(cast(x, carrier(x.dtype, COMMON)))))
 
 
 def _cumulative_sum(x: Value, axis: int, reverse: bool = False) -> Value:
@@ -152,9 +147,9 @@ def _is_positions(x: Value, axis: int) -> bool:
     line = compact(x)
     if line.shape != (x.shape[axis], *[1] * (x.rank - axis - 1)):
         return False
-    while line.op and line.op.attributes.get("op_type") in ("Unsqueeze", "Cast") and line.dtype in COMMON[:2]:
+    while line.op and op_type_of(line) in ("Unsqueeze", "Cast") and line.dtype in COMMON[:2]:
         line = line.op.operands[0]
-    return line.op is not None and line.op.attributes.get("op_type") == "Range"
+    return op_type_of(line) == "Range"
 
 
 @exports(ops.reduce_window)
@@ -184,54 +179,16 @@ def _pool(kind: OpKind, x: Value, initial: Value, op: Op) -> Value | None:
         return None
     if not are_static(geometry) or any(step != 1 for step in op["base_dilations"]):
         return None
+    if not sizes.at_most(1, sizes.product(shape[axis] for shape in (x.shape, op.result.shape) for axis in order[1:])):
+        return None  # runtimes pool an empty batch, but nothing else that is empty
     window, strides, dilations, edges = ([items[axis] for axis in order[2:]] for items in geometry)
     x = ops.transpose(x, permutation=order)
     if not all(0 <= n < size and step == 1 for pair, size, step in zip(edges, window, dilations) for n in pair):
         x, edges = padded(x, initial, edges), [(0, 0)] * len(edges)
     attributes = {"kernel_shape": window, "strides": strides, "dilations": dilations, "pads": sum(zip(*edges), ())}
     type = x.type.with_shape(tuple(op.result.shape[axis] for axis in order))
-    if kind is ops.maximum:
-        return restored(node("MaxPool", x, type=type, **attributes), order)
-    return restored(node("AveragePool", x, type=type, count_include_pad=1, **attributes) * sizes.product(window), order)
-
-
-def _take_along(x: Value, places: Value, axis: int) -> Value:
-    return carried("GatherElements", MOVABLE, [x], places, shape=places.shape, axis=axis)
-
-
-@exports(ops.sort)
-def _sort(op: Op) -> list[Value]:
-    inputs, comparator, axis = op.operands, op["comparator"], op["dimension"] % op.result.rank
-    if (keys := ops.sort_keys(comparator)) is None:
-        order = _order_by_counting(inputs, axis, comparator)
-    else:
-        of_keys = Block(comparator.parameters, comparator.ops, tuple(key.value for key in keys)).pruned()
-        columns, order = on_arrays(of_keys, [x for x in inputs for _ in range(2)]), None
-        for key, x in reversed([*zip(keys, columns)]):  # TopK is stable, so the least significant key goes first
-            x = total_order_key(x) if key.total_order else x
-            x = cast(x ^ (1 << 63) if x.dtype == dtypes.uint64 else x, carrier(x.dtype, COMMON))
-            _, places = onnx_node(
-                _take_along(x, order, axis) if order else x,
-                integers([x.shape[axis]]),
-                op_type="TopK",
-                types=(x.type, x.type.with_dtype(dtypes.int64)),
-                attributes=(("axis", axis), ("largest", int(key.descending))),
-            )
-            order = _take_along(order, places, axis) if order else places
-    assert order is not None
-    return [_take_along(x, order, axis) for x in inputs]
-
-
-def _order_by_counting(inputs: Sequence[Value], axis: int, comparator: Block) -> Value:
-    """For a comparator that is not made of keys: an element's place is the number of those that go before it."""
-    shape = inputs[0].shape
-    own = positions(shape, axis)
-
-    def step(j: Value, counts: Value) -> Value:
-        pairs = [(ops.expand(ops.take(x, j, axis), axis, shape[axis]), x) for x in inputs]
-        (before,) = on_arrays(comparator, [x for pair in pairs for x in pair])
-        (after,) = on_arrays(comparator, [x for pair in pairs for x in pair[::-1]])
-        return counts + ops.cast(ops.select(before ^ after, before, j < own), dtypes.int64)
-
-    (counts,) = ops.counted_loop(shape[axis], step, [ops.full_like(own, 0)])
-    return ops.put_along_axis(own, counts, own, axis)
+    if kind is ops.add:
+        means = node("AveragePool", x, type=type, count_include_pad=1, **attributes)
+        return restored(means * sizes.product(window), order)
+    largest, means = node("MaxPool", x, type=type, **attributes), node("AveragePool", abs(x), type=type, **attributes)
+    return restored(with_nans(largest, means), order)

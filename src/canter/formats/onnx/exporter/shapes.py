@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from canter import dtypes, ops
 from canter.formats.onnx.exporter.nodes import COMMON, MOVABLE, carried, carrier, cast, compact, exports, integers, node
+from canter.ops.shapes import inverse_permutation
 from canter.program import Op, Size, TensorType, Value, sizes
 
 _BEFORE_FIRST = -(2**63)
@@ -119,21 +120,16 @@ def _iota(op: Op) -> Value:
     return ops.broadcast_in_dim(line, shape=shape, broadcast_dimensions=[axis])
 
 
-def padded(x: Value, fill: Value, edges: Sequence[tuple[Size, Size]], dilations: Sequence[Size] = ()) -> Value:
+def padded(x: Value, fill: Value | int, edges: Sequence[tuple[Size, Size]], dilations: Sequence[Size] = ()) -> Value:
     """`pad` on the last dimensions, described as windows and convolutions describe it."""
     edges = [(0, 0)] * (x.rank - len(edges)) + list(edges)
-    return ops.pad(
-        x,
-        fill,
-        edge_padding_low=[low for low, _ in edges],
-        edge_padding_high=[high for _, high in edges],
-        interior_padding=[0] * (x.rank - len(dilations)) + [step - 1 for step in dilations],
-    )
+    gaps = [0] * (x.rank - len(dilations)) + [step - 1 for step in dilations]
+    return ops.pad_with(x, fill, [low for low, _ in edges], [high for _, high in edges], gaps)
 
 
 def restored(x: Value, order: Sequence[int]) -> Value:
     """Undo a transposition by `order`."""
-    return ops.transpose(x, permutation=sorted(range(x.rank), key=order.__getitem__))
+    return ops.transpose(x, permutation=inverse_permutation(order))
 
 
 def positions(shape: Sequence[Size], axis: int) -> Value:

@@ -18,6 +18,7 @@ from canter.formats.onnx.rules.operands import (
     size_of,
     spread,
     stack,
+    take,
 )
 from canter.formats.onnx.rules.registry import rule
 from canter.formats.onnx.translation import current_translation
@@ -70,7 +71,7 @@ def gather(x: Value, indices: Value, *, axis: int = 0) -> Value:
         start = index + size if index < 0 else index
         return ops.reshape(ops.slice_axis(x, axis, start, start + 1), shape=shape)
     indices = checked_indices(indices, size, axis)
-    return ops.full(shape, 0, x.dtype) if size == 0 else ops.take(x, indices, axis)
+    return ops.full(shape, 0, x.dtype) if size == 0 else take(x, indices, axis)
 
 
 def _scattered(scatter: Callable[..., Value], x: Value, updates: Value, reduction: str) -> Value:

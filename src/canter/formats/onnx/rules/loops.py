@@ -88,9 +88,7 @@ class _Body:
     def pack(self, state: Sequence[Value], room: Sequence[Size]) -> list[Value]:
         packed = list(state)
         for index, size in zip(self.buffers, room):
-            x = flat(state[index])
-            edges = {"edge_padding_low": [0], "edge_padding_high": [size - x.shape[0]], "interior_padding": [0]}
-            packed[index] = ops.pad(x, ops.constant(0, x.dtype), **edges)
+            packed[index] = ops.pad_to(flat(state[index]), [size])
         return packed + sizes_at(state, list(self.varying))
 
     def unpack(self, packed: Sequence[Value]) -> tuple[list[Value], Replay]:

@@ -139,6 +139,19 @@ def stack(values: Sequence[Value], axis: int) -> Value:
     return ops.concatenate(*[ops.expand(x, axis) for x in values], dimension=axis)
 
 
+def take(x: Value, indices: Value, axis: int) -> Value:
+    """`ops.take` at indices that are in range. The dimension may be empty, since there are none then."""
+    return ops.gather(
+        x,
+        indices,
+        offset_dims=[*range(axis), *range(axis + indices.rank, x.rank + indices.rank - 1)],
+        collapsed_slice_dims=[axis],
+        start_index_map=[axis],
+        index_vector_dim=indices.rank,
+        slice_sizes=resized(x.shape, axis, sizes.minimum(x.shape[axis], 1)),
+    )
+
+
 def part(x: Value, axis: int, index: int) -> Value:
     """One position along a dimension, without that dimension. Like `element`, it is taken from where it was made."""
     op = x.op

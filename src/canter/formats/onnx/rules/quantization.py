@@ -136,7 +136,7 @@ def conv_integer(
     windows.check_fit(x.shape[2:])
     if x_zero is not None:  # padding stands for real zeros
         low, high = zip((0, 0), (0, 0), *windows.padding)
-        x = ops.pad(x, scalar(x_zero), edge_padding_low=low, edge_padding_high=high, interior_padding=[0] * x.rank)
+        x = ops.pad_with(x, scalar(x_zero), low, high)
         windows = replace(windows, padding=[(0, 0)] * (x.rank - 2))
     y = convolve(x, w, windows, group, int32)
     if x_zero is not None:

@@ -5,10 +5,8 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from canter import dtypes, ops
-from canter.formats.onnx.rules.operands import axes_of, axis_of, fixed, is_float, positions, spread
+from canter.formats.onnx.rules.operands import axes_of, axis_of, fixed, is_float, positions, resized, spread
 from canter.formats.onnx.rules.registry import Node, rule
 from canter.ops.constraints import size_at_most
 from canter.program import Op, OpKind, Value, sizes
@@ -98,9 +96,8 @@ def cumulative(x: Value, axis: Value, *, node: Node, exclusive: int = 0, reverse
     totals = ops.cumulative(kind, x, along, bool(reverse))
     if not exclusive:
         return totals
-    shift = np.eye(x.rank, dtype=int)[along] * (-1 if reverse else 1)
-    edges = {"edge_padding_low": shift.tolist(), "edge_padding_high": (-shift).tolist()}
-    return ops.pad(totals, ops.constant(ops.identity(kind, x.dtype)), interior_padding=[0] * x.rank, **edges)
+    shift = resized([0] * x.rank, along, -1 if reverse else 1)
+    return ops.pad_with(totals, ops.identity(kind, x.dtype), shift, [-n for n in shift])
 
 
 def _hardmax(x: Value, axes: Axes) -> Value:
@@ -139,15 +136,19 @@ def _made_by(kind: OpKind, x: Value, *through: OpKind) -> Op | None:
 
 @rule("Log")
 def log(x: Value) -> Value:
-    """A log-softmax that is spelt out in simple ops gets the precision of `LogSoftmax`."""
+    """`log(sum(exp(y - max(y))))` is computed as in `LogSoftmax`: the same number, but with its digits near 0."""
     summed = _made_by(ops.reduce, x, ops.convert, ops.reshape)
     powers = summed and _made_by(ops.exponential, summed.operands[0], ops.convert)
     shift = powers and _made_by(ops.subtract, powers.operands[0])
-    peak = shift and _made_by(ops.reduce, shift.operands[1], ops.convert, ops.reshape, ops.broadcast_in_dim)
-    if not (summed and shift and peak) or summed["dimensions"] != peak["dimensions"]:
+    if not (summed and shift) or ops.combiner_kind(summed["body"]) is not ops.add:
         return ops.log(x)
-    same_data = peak.operands[0] is ops.cast(shift.operands[0], peak.result.dtype)
-    if not same_data or (ops.combiner_kind(summed["body"]), ops.combiner_kind(peak["body"])) != (ops.add, ops.maximum):
+    (y, subtracted), axes = shift.operands, summed["dimensions"]
+    spread_out = _made_by(ops.broadcast_in_dim, subtracted)
+    peak = spread_out and _made_by(ops.reduce, spread_out.operands[0], ops.convert, ops.reshape)
+    if not (spread_out and peak) or peak.result is not reduce(ops.maximum, ops.cast(y, peak.result.dtype), axes):
         return ops.log(x)
-    y = _log_of_powers(ops.cast(shift.result, summed.result.dtype), summed["dimensions"])
-    return ops.cast(ops.reshape(y, shape=x.shape), x.dtype)
+    placed = dict(zip(spread_out["broadcast_dimensions"], spread_out.operands[0].shape))
+    if tuple(placed.get(axis, 1) for axis in range(y.rank)) != kept(peak.result, y, axes).shape:
+        return ops.log(x)  # each row is shifted by another's maximum
+    result = _log_of_powers(ops.cast(shift.result, summed.result.dtype), axes)
+    return ops.cast(ops.reshape(result, shape=x.shape), x.dtype)

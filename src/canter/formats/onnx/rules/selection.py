@@ -10,7 +10,18 @@ from canter import dtypes, ops
 from canter.dtypes import int64
 from canter.errors import UnsupportedError
 from canter.formats.onnx.rules.indexing import checked_indices
-from canter.formats.onnx.rules.operands import axis_of, flat, one_of, part, positions, scalar, size_of, spread, stack
+from canter.formats.onnx.rules.operands import (
+    axis_of,
+    flat,
+    one_of,
+    part,
+    positions,
+    scalar,
+    size_of,
+    spread,
+    stack,
+    take,
+)
 from canter.formats.onnx.rules.reductions import reduce, total
 from canter.formats.onnx.rules.registry import rule
 from canter.formats.onnx.translation import current_translation
@@ -37,18 +48,6 @@ def _unravel(places: Value, shape: Shape) -> list[Value]:
     return indices
 
 
-def _take(x: Value, places: Value, axis: int) -> Value:
-    """`take` at places that are in range, so that there are none if the dimension is empty."""
-    if sizes.differ(x.shape[axis], 0):
-        return ops.take(x, places, axis)
-    zeros = [0] * x.rank
-    extra = [int(each == axis) for each in range(x.rank)]
-    padded = ops.pad(
-        x, ops.constant(0, x.dtype), edge_padding_low=zeros, edge_padding_high=extra, interior_padding=zeros
-    )
-    return ops.take(padded, places, axis)
-
-
 @rule("NonZero")
 def non_zero(x: Value) -> Value:
     places = _true_places(flat(ops.cast(x, dtypes.bool_)))
@@ -58,7 +57,7 @@ def non_zero(x: Value) -> Value:
 @rule("Compress")
 def compress(x: Value, condition: Value, *, axis: int | None = None) -> Value:
     x, axis = (flat(x), 0) if axis is None else (x, axis_of(axis, x.rank))
-    return _take(x, checked_indices(_true_places(condition), x.shape[axis], axis), axis)
+    return take(x, checked_indices(_true_places(condition), x.shape[axis], axis), axis)
 
 
 @rule("TopK")
@@ -80,19 +79,19 @@ def unique(x: Value, *, axis: int | None = None, sorted: int = 1) -> tuple[Value
 
     def sort_by_column(turn: Value, order: Value) -> Value:
         column = flat(ops.dynamic_slice_axis(rows, 1, ops.subtract(width - 1, turn), 1))
-        return ops.sort_by_keys([_take(column + 0, order, 0), order], 0)[1]  # adding 0 turns -0 into 0
+        return ops.sort_by_keys([take(column + 0, order, 0), order], 0)[1]  # adding 0 turns -0 into 0
 
     (order,) = ops.counted_loop(width, sort_by_column, [steps])
-    differs = ops.not_equal(_take(rows, order, 0), _take(rows, _take(order, steps - 1, 0), 0))
+    differs = ops.not_equal(take(rows, order, 0), take(rows, take(order, steps - 1, 0), 0))
     starts = reduce(ops.or_, differs, [1]) | ops.equal(steps, 0)
-    firsts = _take(order, _true_places(starts), 0)
+    firsts = take(order, _true_places(starts), 0)
     inverse = ops.put_along_axis(steps, order, ops.cumulative(ops.add, ops.cast(starts, int64), 0) - 1, 0)
     if not sorted:
         ranks = positions(firsts.shape, 0)
         firsts, sources = ops.sort_by_keys([firsts, ranks], 0)
-        inverse = _take(ops.put_along_axis(ranks, sources, ranks, 0), inverse, 0)
+        inverse = take(ops.put_along_axis(ranks, sources, ranks, 0), inverse, 0)
     counts = ops.put_along_axis(ops.full_like(firsts, 0), inverse, ops.full_like(inverse, 1), 0, ops.add)
-    return _take(x, firsts, axis), firsts, inverse, counts
+    return take(x, firsts, axis), firsts, inverse, counts
 
 
 def _overlap(boxes: Sequence[Value], others: Sequence[Value]) -> Value:
@@ -140,7 +139,7 @@ def non_max_suppression(
     start = [ops.constant(0, int64), alive, ops.full((*shape[:2], most), -1, int64)]
     picked = ops.loop(lambda turn, alive, _: (turn < most) & reduce(ops.or_, alive, range(3)), pick_best, start)[2]
     places = _true_places(flat(picked >= 0))
-    return stack([*_unravel(places, picked.shape)[:2], _take(flat(picked), places, 0)], 1)
+    return stack([*_unravel(places, picked.shape)[:2], take(flat(picked), places, 0)], 1)
 
 
 @rule("TfIdfVectorizer")
@@ -169,7 +168,7 @@ def tf_idf_vectorizer(
         ):
             shape = (rows.shape[0], sizes.maximum(rows.shape[1] - (length - 1) * step, 0), *grams.shape)
             places = positions((shape[1], length), 0) + positions((shape[1], length), 1) * step
-            same = ops.equal(spread(_take(rows, places, 1), shape, 0, 1, 3), spread(ops.constant(grams), shape, 2, 3))
+            same = ops.equal(spread(take(rows, places, 1), shape, 0, 1, 3), spread(ops.constant(grams), shape, 2, 3))
             found = found + total(ops.cast(reduce(ops.and_, same, [3]), dtypes.float32), [1])
         counts.append(found)
     found = ops.concatenate(*counts, dimension=1)

@@ -30,9 +30,7 @@ def _joined(x: Value) -> Value:
 
 
 def _with_length(x: Value, length: Size) -> Value:
-    zeros = [0] * x.rank
-    high = [*zeros[1:], length - x.shape[-1]]
-    return ops.pad(x, ops.constant(0, x.dtype), edge_padding_low=zeros, edge_padding_high=high, interior_padding=zeros)
+    return ops.pad_to(x, (*x.shape[:-1], length))
 
 
 def _transform(x: Value, length: Size, inverse: int, onesided: int) -> Value:

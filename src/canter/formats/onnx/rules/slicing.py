@@ -107,8 +107,7 @@ def pad(
     lows, highs = dict(zip(along, widths)), dict(zip(along, widths[len(along) :]))
     if one_of("mode", mode, ("constant", "edge", "reflect", "wrap")) == "constant":
         low, high = ([side.get(axis, 0) for axis in range(x.rank)] for side in (lows, highs))
-        filler = ops.constant(value, x.dtype) if fill is None or fill.type.size == 0 else scalar(fill)
-        return ops.pad(x, filler, edge_padding_low=low, edge_padding_high=high, interior_padding=[0] * x.rank)
+        return ops.pad_with(x, value if fill is None or fill.type.size == 0 else scalar(fill), low, high)
     for axis in along:
         x = _repeat_edges(x, axis, lows[axis], highs[axis], mode)
     return x

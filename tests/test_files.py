@@ -3,7 +3,7 @@ import errno
 import pytest
 
 import canter as ct
-from canter.formats.files import reporting
+from canter.errors import reporting
 
 
 @pytest.mark.parametrize("suffix", [".onnx", ".mlir", ".mlirbc", ".canter"])

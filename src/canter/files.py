@@ -9,29 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from canter.errors import CanterError, FileError
-
-
-class MissingFileError(FileError, FileNotFoundError):
-    """A file or folder that does not exist."""
-
-
-class ForbiddenFileError(FileError, PermissionError):
-    """A file or folder that this user may not read or write."""
-
-
-@contextlib.contextmanager
-def reporting(action: str, path: str | os.PathLike[str]) -> Iterator[None]:
-    """Turn the system's errors into ones that say which file could not be read or written."""
-    try:
-        yield
-    except OSError as error:
-        if isinstance(error, CanterError):
-            raise
-        kind = {FileNotFoundError: MissingFileError, PermissionError: ForbiddenFileError}.get(type(error), FileError)
-        failure = kind(f"cannot {action} {os.fspath(path)!r}: {error.strerror or error}")
-        failure.errno = error.errno
-        raise failure from None
+from canter.errors import FileError, reporting
 
 
 @contextlib.contextmanager
