@@ -10,11 +10,12 @@ from unittest import mock
 
 import numpy as np
 from cpu_targets import TARGETS, can_run
-from programs import ALL_DTYPES, with_decompositions
+from programs import ALL_DTYPES, wide, with_decompositions
 
 import canter as ct
 from canter import dtypes, ops
 from canter.backends.cpu import CpuExecutable, lowered
+from canter.core import trace_block
 from canter.program import Block, sizes
 from fuzz.exported import onnx_runtime, reimported
 
@@ -111,24 +112,39 @@ def xla(program):
     return as_function(program, device=ct.devices("xla:cpu")[0])
 
 
-def evaluated_trace(function, *arguments):
-    """Trace a function of trees of arrays, and run it on the evaluator."""
-    infos = ct.tree.map(lambda x: ct.InputInfo(x.shape, x.dtype), list(arguments))
-    return [np.asarray(x) for x in ct.tree.leaves(ct.trace(function, infos).evaluate(*arguments))]
+def traced(function, types):
+    """The program of a function of arrays."""
+    return trace_block(function, types)[0]
 
 
 def batched(program):
-    """Some arguments are the second row of a batch, along any axis."""
+    """Some arguments become a row of a batch, along any axis, among rows of other data.
 
-    def run(*arguments):
-        numbers = np.random.default_rng(len(program.ops))
-        axes = [int(numbers.integers(x.ndim + 1)) if numbers.random() < 0.6 else None for x in arguments]
-        axes[0] = 0 if axes.count(None) == len(axes) else axes[0]
-        stacks = [x if axis is None else np.stack([np.zeros_like(x), x], axis) for x, axis in zip(arguments, axes)]
-        results = evaluated_trace(lambda xs: ct.vmap(as_function(program), tuple(axes))(*xs), stacks)
-        return [x[1] for x in results]
+    They take each place in turn, and each element of the results comes from the place where it is least right.
+    """
+    numbers, types = np.random.default_rng(len(program.ops)), program.parameter_types
+    axes = [int(numbers.integers(type.rank + 1)) if numbers.random() < 0.6 else None for type in types]
+    axes[0] = 0 if axes.count(None) == len(axes) else axes[0]
+    size = sizes.symbol("batch", int(numbers.integers(3))) if numbers.random() < 0.4 else 3
+    out_axis = int(numbers.choice([0, -1]))
+    stacked = [t if a is None else t.with_shape((*t.shape[:a], size, *t.shape[a:])) for t, a in zip(types, axes)]
+    mapped = traced(ct.vmap(as_function(program), tuple(axes), out_axis), stacked)
 
-    return run
+    def row(arguments, place):
+        stacks = list(arguments)
+        for i, (x, axis) in enumerate(zip(arguments, axes)):
+            if axis is not None:
+                others = [np.zeros_like(x), np.flip(x) if x.ndim else np.ones_like(x)]
+                stacks[i] = np.stack([*others[:place], x, *others[place:]], axis)
+        return [np.take(y, place, out_axis) for y in ops.evaluate(mapped, stacks)]
+
+    def worst(expected, *rows):
+        with np.errstate(all="ignore"):
+            distances = [np.where(y == expected, 0, 1e-300 + abs(wide(y) - wide(expected))) for y in rows]
+            distances = [np.where((y != y) & (expected != expected), 0, d) for y, d in zip(rows, distances)]
+        return np.take_along_axis(np.stack(rows), np.argmax(distances, 0)[None], 0)[0, ...]  # a NaN counts as largest
+
+    return lambda *arguments: [*map(worst, ops.evaluate(program, arguments), *[row(arguments, i) for i in range(3)])]
 
 
 def _reloaded(suffix):
