@@ -7,7 +7,8 @@ from typing import Any
 
 __version__ = "0.1.0"
 
-_MODULES = "debug distributed dtypes errors ir lax nn numpy optim profiler random scipy sharding tree tree_util".split()  # noqa: SIM905
+_MODULES = """checkpoint_policies debug distributed dtypes errors ir lax nn numpy optim profiler random scipy sharding
+    tree tree_util""".split()  # noqa: SIM905
 
 _EXPORTS = {
     "errors": "CanterError ArgumentError DeviceError DTypeError FileError FormatError InvalidValueError"
@@ -16,15 +17,18 @@ _EXPORTS = {
     "core": "Array DimensionInputInfo Function InputInfo NamedDimension TensorSpec compile jit trace",
     "core.dlpack": "from_dlpack",
     "core.array": "block_until_ready",
-    "core.custom": "checkpoint custom_jvp custom_vjp remat",
+    "core.checkpoint": "checkpoint checkpoint_name remat",
+    "core.custom": "custom_gradient custom_jvp custom_vjp",
     "core.grad": "grad jvp linear_transpose linearize value_and_grad vjp",
     "core.jacobians": "hessian jacfwd jacobian jacrev",
     "core.shapes": "eval_shape",
     "core.vmap": "vmap",
     "nn": "dequantize quantize quantize_weights",
-    "core.devices": "default_device device_put devices local_devices",
+    "core.devices": "default_backend default_device device_count device_get device_put devices local_device_count"
+    " local_devices",
+    "distributed": "process_count process_index",
     "ops.sharding": "Device",
-    "sharding": "make_array_from_callback make_array_from_process_local_data make_mesh shard_map",
+    "sharding": "NamedSharding P make_array_from_callback make_array_from_process_local_data make_mesh shard_map",
     "formats": "load save",
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}

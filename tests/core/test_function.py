@@ -1,4 +1,5 @@
 import collections
+import copy
 import threading
 
 import numpy as np
@@ -130,6 +131,14 @@ def test_with_weights_replaces_a_subset_and_shares_the_code(model):
     for weights, message in [({"b": ones(3)}, "no weight named 'b'"), ({"params.b": ones(4)}, "size 4"), ([], "dict")]:
         with pytest.raises(ct.CanterError, match=message):
             model.with_weights(weights)
+
+
+def test_the_arrays_of_a_module_become_weights_under_their_own_names():
+    layer = ct.nn.Linear(4, 3, key=ct.random.key(0))
+    f = ct.trace(layer, args=[ct.InputInfo((BATCH, 4), F32)])
+    assert f.weights.keys() == layer.state_dict().keys()
+    np.testing.assert_allclose(f.with_weights({"bias": ones(3)}).evaluate(ones(1, 4) * 0), ones(1, 3))
+    assert copy.deepcopy({"f": f})["f"] is f
 
 
 def test_weights_are_copied_from_the_callers_arrays():

@@ -1,3 +1,6 @@
+import copy
+import pickle
+
 import jax
 import numpy as np
 import pytest
@@ -43,6 +46,9 @@ USES = {
     "vmap of keywords": lambda m: m.vmap(lambda a, b: a + b)(X, b=Y),
     "vmap of nothing": lambda m: m.vmap(lambda: (1.0, X), out_axes=(None, 1), axis_size=2)(),
     "nested vmap": lambda m: m.vmap(m.vmap(lambda a, b: a - b, (None, 0)), (0, None), 1)(X, Y),
+    "custom_gradient": lambda m: m.grad(m.custom_gradient(lambda x: (x * x, lambda g: 7 * g * x)))(2.0),
+    "custom_gradient of two": lambda m: m.grad(m.custom_gradient(lambda x, y: (x, lambda g: (y, x))), (0, 1))(2.0, 3.0),
+    "copies": lambda m: m.grad(lambda p: (copy.deepcopy(p)["x"] * copy.copy(p["x"])).sum())(P),
     "psum": lambda m: m.vmap(lambda y: m.lax.pmean(y, "i") * m.lax.axis_index("i"), axis_name="i")(Y),
     "nested axes": lambda m: m.vmap(
         m.vmap(lambda y: (m.lax.psum(y, ("i", "j")), m.lax.pmax(y, "i"), m.lax.all_gather(y, "i")), axis_name="j"),
@@ -193,6 +199,10 @@ def leak():
         (lambda: ct.jit(ct.grad(branching))(1.0), TypeError, r"while x > 1:\n.*lax.while_loop"),
         (lambda: ct.grad(lambda x: np.sin(x).sum())(X), TypeError, "would lose its derivative"),
         (lambda: ct.grad(lambda x: x * float(2 * x))(1.0), TypeError, "would lose its derivative"),
+        (lambda: ct.grad(lambda x: x * np.from_dlpack(x))(1.0), TypeError, "would lose its derivative"),
+        (lambda: ct.grad(lambda x: pickle.loads(pickle.dumps(x)))(1.0), TypeError, "would lose its derivative"),
+        (lambda: ct.custom_jvp(cnp.sin, nondiff_argnames=["y"]), TypeError, "no argument 'y'"),
+        (lambda: ct.checkpoint(cnp.sin, policy="dots"), TypeError, "expected a function"),
         (lambda: leak() + 1, TypeError, "made at test_grad.py.*used after"),
         (lambda: ct.grad(lambda x: x * leak())(1.0), TypeError, "used after"),
         (lambda: ct.grad(ct.custom_jvp(cnp.sin))(1.0), TypeError, "defjvp"),

@@ -1,3 +1,6 @@
+import copy
+import operator
+import pickle
 import subprocess
 import sys
 import threading
@@ -215,6 +218,16 @@ def test_threads_share_traces_and_get_their_own_results():
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(work, range(4)))
     assert f.compile_count == 2
+
+
+@ct.jit
+def doubled(x):
+    return 2 * x
+
+
+def test_it_can_be_copied_and_pickled_as_a_function_can():
+    assert copy.deepcopy(doubled) is pickle.loads(pickle.dumps(doubled)) is doubled
+    assert pickle.loads(pickle.dumps(ct.jit(operator.neg)))(2.0) == -2
 
 
 def test_the_cpu_path_never_imports_jax():

@@ -2,6 +2,9 @@
 
 # ruff: noqa: SIM905
 
+import subprocess
+import sys
+
 import jax
 import numpy as np
 import pytest
@@ -44,6 +47,7 @@ CALLS = (
         ("dynamic_update_index_in_dim", A, B[:, 0], 2, 1), ("dot", A, B[0]), ("batch_matmul", IMAGE, IMAGE.mT),
         ("dot_general", A, B, (((0,), (0,)), ((1,), (1,))), "highest"), ("fft", A, "RFFT", (4, 3)),
         ("argmax", INTS, 0, np.int32), ("argmin", A, 1, np.uint8), ("cumsum", A, 1, True), ("top_k", INTS, 2),
+        ("argmax", ODD[::-1], 0, np.int32), ("argmin", ODD[3:], 0, np.int16), ("argmin", INTS > 0, 1, np.int32),
         ("sort", (ODD, np.arange(8, dtype=np.int32))), ("sort", (BITS % 2, A), 0, True, 2), ("sort", A + 1j * B),
         ("sort_key_val", INTS, A, 0), ("padtype_to_pads", (5, 6), (2, 3), (1, 2), "SAME_LOWER"),
         ("conv", IMAGE.transpose(0, 3, 1, 2), KERNEL.T, (1, 2), "SAME"),
@@ -167,3 +171,8 @@ def test_print_shows_values_from_compiled_code(capsys):
 
     ct.jit(lambda xs: lax.scan(step, 0.0, xs))(np.float32([1, 2]))
     assert capsys.readouterr().out == "{row} 1.0 of 2: {'a': [0.0, False]}\n{row} 2.0 of 2: {'a': [1.0, True]}\n"
+
+
+def test_arrays_have_operators_where_only_lax_is_imported():
+    script = "from canter import lax; assert lax.add(1.0, 2.0) + 1 == 4"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0

@@ -10,6 +10,7 @@ from canter.core import trace_block
 from canter.program import TensorType
 
 X = np.linspace(0.5, 3, 37, dtype=np.float32)
+SIGNED = np.float32([[1, 4], [-1, -1]])
 
 
 def program(function, *shapes):
@@ -47,8 +48,21 @@ EDGES = {
     "stop_gradient": (lambda x: cnp.sum(x * lax.stop_gradient(x)), [2.0, 3], [2, 3]),
     "a scan of no steps": (lambda x: lax.scan(lambda s, r: (s * r, s), x[0], x[:0])[0], [2.0, 3], [1, 0]),
     "a loop of no trips": (lambda x: lax.while_loop(lambda s: s < 0, cnp.sin, x[0]), [2.0, 3], [1, 0]),
+    "a branch that is NaN for the examples that do not take it": (
+        lambda x: cnp.sum(ct.vmap(lambda a: lax.cond(a > 0, cnp.sqrt, cnp.negative, a))(x)), [4.0, -1], [0.25, -1]),
+    "a shared value in such a branch": (
+        lambda x: cnp.sum(ct.vmap(lambda a: lax.cond(a > 0, lambda: x[0] / a, lambda: a))(np.float32([2, 0]))),
+        [3.0], [0.5]),
+    "shared weights in such a branch": (
+        lambda w: cnp.sum(ct.vmap(lambda a: lax.cond(a[0] > 0, lambda: cnp.sqrt(cnp.sqrt(a) @ w), a.sum))(SIGNED)),
+        [0.0, 2], [0.25, 0.5]),
+    "such a branch that no example takes": (
+        lambda x: cnp.sum(ct.vmap(lambda a: lax.cond(a > 0, lambda: cnp.sqrt(x[0]), lambda: a))(x)), [-1.0, -2], [1, 1]),
+    "a loop that is NaN for the examples that have left it": (
+        lambda x: cnp.sum(ct.vmap(lambda a: lax.while_loop(lambda s: s > 0, lambda s: cnp.sqrt(s) - 3, a))(x)),
+        [4.0, -1], [0.25, 1]),
     "an empty argument": (lambda x: cnp.sum(cnp.cumsum(cnp.sort(x))), np.zeros(0), np.zeros(0)),
-}
+}  # fmt: skip
 
 
 @pytest.mark.parametrize("name", EDGES)
@@ -136,6 +150,42 @@ def test_checkpoint_keeps_only_the_state_of_each_trip():
         return sum(x.shape == (9,) for op in block.ops for x in op.results)
 
     assert (stacks(lambda f: f), stacks(ct.checkpoint)) == (3, 1)
+
+
+def layer(w, h):
+    return cnp.sin(ct.checkpoint_name(cnp.sin(cnp.sin(h) @ w), "inner"))
+
+
+POLICIES = ct.checkpoint_policies
+
+
+@pytest.mark.parametrize(
+    ("policy", "stacks", "products"),
+    [
+        (POLICIES.nothing_saveable, 1, 2),
+        (POLICIES.dots_saveable, 2, 1),
+        (POLICIES.dots_with_no_batch_dims_saveable, 2, 1),
+        (POLICIES.save_only_these_names("inner"), 2, 2),
+        (POLICIES.save_any_names_but_these("inner"), 1, 2),
+        (POLICIES.save_from_both_policies(POLICIES.dots_saveable, POLICIES.save_any_names_but_these()), 3, 1),
+        (POLICIES.everything_saveable, 3, 1),
+    ],
+)
+def test_a_policy_chooses_what_a_checkpoint_keeps(policy, stacks, products):
+    def gradient(step):
+        return ct.grad(lambda h, w: lax.scan(lambda h, _: (step(w, h), None), h, length=9)[0].sum())
+
+    checkpointed = gradient(ct.checkpoint(policy=policy)(layer))
+    forward, backward = (op for op in program(checkpointed, (4,), (4, 4)).ops if op.kind is ops.scan)
+    assert (len(forward.results) - 1, kinds(backward["body"]).count(ops.dot_general)) == (stacks, products)
+    h, w = X[:4], np.eye(4, dtype=np.float32) + X[:16].reshape(4, 4) / 9
+    np.testing.assert_allclose(checkpointed(h, w), gradient(layer)(h, w), rtol=1e-5)
+
+
+def test_dilated_pooling_of_a_symbolic_size_has_a_gradient_when_it_is_empty():
+    gradient = ct.grad(lambda x: lax.reduce_window(x, np.inf, lax.min, (2,), window_dilation=(2,)).sum())
+    f = ct.trace(gradient, [ct.InputInfo(((0, 4, 9),), ct.float32)])
+    assert [f.evaluate(X[:n]).tolist() for n in (0, 3)] == [[], [1, 0, 0]]
 
 
 def test_a_counted_while_needs_no_size_from_data():

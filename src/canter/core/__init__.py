@@ -1,7 +1,7 @@
 """`Array`, tracing, `Function`, `jit` and the other transforms of Python functions."""
 
 from canter.core.array import Array, Tracer, wrap
-from canter.core.custom import checkpoint, custom_jvp, custom_vjp
+from canter.core.custom import custom_jvp, custom_vjp
 from canter.core.dimension import Dimension, as_shape, as_size, public_shape
 from canter.core.dlpack import from_dlpack
 from canter.core.function import Function

@@ -236,6 +236,17 @@ class Tracer(Array):
     def __format__(self, spec: str) -> str:
         return format(Array(self._data), spec) if spec else str(self)
 
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._plain().__dlpack__(**options)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._plain().with_weak(self.weak).__reduce__()
+
+    def __deepcopy__(self, memo: Any = None) -> Array:
+        return self
+
+    __copy__ = __deepcopy__
+
     def __repr__(self) -> str:
         values = concrete(self.value) if self.builder.is_open and has_derivative(self.value) else None
         return f"Traced<{self.type}>" + ("" if values is None else f" {values}")

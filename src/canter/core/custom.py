@@ -1,4 +1,4 @@
-"""`custom_jvp`, `custom_vjp` and `checkpoint`: changing how a function is differentiated."""
+"""`custom_jvp` and `custom_vjp`: functions with derivatives of their own."""
 
 from __future__ import annotations
 
@@ -12,10 +12,11 @@ from typing import Any
 from canter import dtypes, ops, tree
 from canter.core.array import Array, Tracer
 from canter.core.concrete import derivative_order, differentiating
-from canter.core.tracing import as_value, bind, is_tracing, trace_block, traced
+from canter.core.tracing import as_value, bind, is_tracing, require_function, trace_block, traced
 from canter.core.trees import flatten_arrays, leaves_like, matching, with_types
 from canter.errors import ArgumentError
-from canter.program import Block, Replay, TensorType, Value, caller, match_symbols
+from canter.program import Block, TensorType, Value, caller
+from canter.transforms.common import applied, zeros
 from canter.transforms.linear_call import linear_call
 
 
@@ -51,9 +52,12 @@ class _Custom:
     def __init__(
         self, fun: Callable[..., Any], nondiff_argnums: Sequence[int] = (), nondiff_argnames: Sequence[str] = ()
     ) -> None:
+        require_function(fun)
         functools.update_wrapper(self, fun, updated=())
-        named = [[*inspect.signature(fun).parameters].index(name) for name in nondiff_argnames]
-        self.fun, self.nondiff_argnums = fun, (*nondiff_argnums, *named)
+        names = [*inspect.signature(fun).parameters] if nondiff_argnames else []
+        if unknown := [name for name in nondiff_argnames if name not in names]:
+            raise ArgumentError(f"the function has no argument {unknown[0]!r}", location=caller())
+        self.fun, self.nondiff_argnums = fun, (*nondiff_argnums, *map(names.index, nondiff_argnames))
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -92,10 +96,7 @@ def _replayed(block: Block) -> Callable[..., Any]:
 
     def rule(*values: Value) -> Sequence[Value]:
         primals, tangents = values[: len(values) // 2], values[len(values) // 2 :]
-        originals = block.parameters[:count] + block.captures
-        replay = Replay(symbols=match_symbols([x.type for x in originals], [x.type for x in primals]))
-        replay.values.update(zip(block.captures, primals[count:]))
-        return replay.inline(block, primals[:count] + tangents[:count])
+        return applied(block, primals[:count] + tangents[:count], dict(zip(block.captures, primals[count:])))
 
     return rule
 
@@ -116,7 +117,7 @@ def _positional(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[
 
 
 def _zeros(type: TensorType) -> Array:
-    return traced([ops.full(type.shape, 0, type.dtype)])[0]
+    return traced([zeros(type)])[0]
 
 
 def _tangents_of(primals: Sequence[Array], tangents: Sequence[Array]) -> list[Array]:
@@ -143,8 +144,8 @@ class custom_jvp(_Custom):
         def jvp(primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
             result = self(*primals)
             terms = [term(tangent, result, *primals) for term, tangent in zip(jvps, tangents) if term]
-            zeros = tree.map(lambda x: _zeros(x.type), result)
-            return result, tree.map(lambda zero, *parts: sum(parts[1:], parts[0]) if parts else zero, zeros, *terms)
+            terms = terms or [tree.map(lambda x: _zeros(x.type), result)]
+            return result, tree.map(lambda first, *rest: sum(rest, first), *terms)
 
         self.defjvp(jvp)
 
@@ -187,8 +188,8 @@ class custom_vjp(_Custom):
                     f"the backward function of {call.name} must return a tuple with one entry for each of its "
                     f"{call.inputs.num_children} differentiable arguments"
                 )
-            zeros = call.inputs.unflatten(_zeros(x.type) for x in primals)
-            filled = tree.map(lambda x, zero: zero if x is None else x, tuple(returned), zeros, is_leaf=_is_none)
+            blank = call.inputs.unflatten(_zeros(x.type) for x in primals)
+            filled = tree.map(lambda x, zero: zero if x is None else x, tuple(returned), blank, is_leaf=_is_none)
             what, model = "the backward function's result", f"the argument of {call.name}"
             leaves = _tangents_of(primals, leaves_like(filled, call.inputs, what, model))
             return matching(call.inputs.unflatten(leaves), call.inputs, [x.type for x in primals], what, model)
@@ -201,28 +202,20 @@ def _is_none(x: Any) -> bool:
     return x is None
 
 
-def checkpoint(
-    fun: Callable[..., Any] | None = None,
-    *,
-    prevent_cse: bool = True,
-    policy: Any = None,
-    static_argnums: int | Sequence[int] = (),
-) -> Any:
-    """Make reverse mode compute `fun`'s intermediate values again, rather than keep them.
+def custom_gradient(fun: Callable[..., Any]) -> Callable[..., Any]:
+    """A `custom_vjp` from one function, which returns its result and the function from that result's cotangent.
 
-    The keywords are accepted for programs written for JAX. Only `fun`'s arguments are kept, and any may be static.
+    The second function returns a cotangent for each argument: in a tuple, unless there is only one.
     """
-    if fun is None:
-        return checkpoint
+    wrapped = custom_vjp(lambda *args: fun(*args)[0])
 
-    @functools.wraps(fun)
-    def wrapped(*args: Any, **kwargs: Any) -> Any:
-        if not is_tracing():
-            return fun(*args, **kwargs)
-        body, structure, weak = trace_block(lambda: fun(*args, **kwargs), [])
-        return structure.unflatten(traced(ops.checkpoint(body=body), weak))
+    def forward(*args: Any) -> tuple[Any, Any]:
+        result, pull_back = fun(*args)
+        return result, (pull_back, len(args))
 
-    return wrapped
+    def backward(kept: Any, cotangent: Any) -> Any:
+        found = kept[0](cotangent)
+        return (found,) if kept[1] == 1 and not (isinstance(found, tuple) and len(found) == 1) else found
 
-
-remat = checkpoint
+    wrapped.defvjp(forward, backward)
+    return functools.wraps(fun)(lambda *args: wrapped(*args))

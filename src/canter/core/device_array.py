@@ -109,6 +109,11 @@ class DeviceArray(Array):
 
         return shared_runner(program)(operands)
 
+    def __deepcopy__(self, memo: Any = None) -> Array:
+        return DeviceArray(self.buffer, self.form)  # donating one of the two copies the buffer first
+
+    __copy__ = __deepcopy__
+
     def __dlpack__(self, **options: Any) -> Any:
         return self._whole().__dlpack__(**options)
 

@@ -7,10 +7,13 @@ from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any
 
+import numpy as np
+
 from canter import ops, tree
 from canter.core.array import Array, wrap
 from canter.core.device_array import ON_HOST, DeviceArray, form, runtime, sharding_of
 from canter.core.tracing import as_array, bind, is_tracing
+from canter.core.trees import spread
 from canter.errors import ArgumentError, CanterError, DeviceError, InvalidValueError
 from canter.ops.sharding import CPU, Device, NamedSharding, Sharding, SingleDeviceSharding, describe
 from canter.program import build, caller
@@ -31,6 +34,21 @@ def devices(kind: str | None = None) -> list[Device]:
 def local_devices(kind: str | None = None) -> list[Device]:
     """The devices of a kind that belong to this process."""
     return [each for each in devices(kind) if each == CPU or each.process_index == runtime().process_index()]
+
+
+def device_count(kind: str | None = None) -> int:
+    """The number of `devices`."""
+    return len(devices(kind))
+
+
+def local_device_count(kind: str | None = None) -> int:
+    """The number of `local_devices`."""
+    return len(local_devices(kind))
+
+
+def default_backend() -> str:
+    """The kind of the default device."""
+    return (chosen_device() or CPU).kind
 
 
 def xla_devices() -> list[Device]:
@@ -80,14 +98,9 @@ def device_put(x: Any, device: Any = None) -> Any:
         raise error.at(caller()) from None
 
 
-def spread(prefix: Any, structure: tree.Structure, what: str) -> list[Any]:
-    """For each leaf of a tree, the leaf of `prefix` that stands over it. `None` counts as a leaf of `prefix`."""
-    items, outline = tree.flatten(prefix, lambda item: item is None)
-    try:
-        parts = outline.flatten_up_to(structure.unflatten(range(structure.num_leaves)))
-    except ValueError:
-        raise InvalidValueError(f"{what} have the structure {outline}, which does not fit {structure}") from None
-    return [item for item, part in zip(items, parts) for _ in tree.leaves(part)]
+def device_get(x: Any) -> Any:
+    """The tree with each of its arrays as a NumPy array."""
+    return tree.map(lambda leaf: np.asarray(leaf) if isinstance(leaf, Array) else leaf, x)
 
 
 def as_sharding(place: Any) -> Sharding:
@@ -111,6 +124,13 @@ def constrain(x: Array, sharding: NamedSharding) -> Array:
         return bind(ops.sharding.constraint, x, weak=x.weak, sharding=sharding)
     closed = ops.sharding.PartitionSpec(*[None if each is ... else each for each in sharding.spec])
     return place_array(x, NamedSharding(sharding.mesh, closed))
+
+
+def constrain_tree(arrays: Any, shardings: Any, what: str) -> Any:
+    """`constrain` for each array of a tree, of which `shardings` is a prefix. None leaves an array as it is."""
+    leaves, structure = tree.flatten(arrays)
+    pairs = zip(map(as_array, leaves), spread(shardings, structure, what))
+    return structure.unflatten([x if sharding is None else constrain(x, sharding) for x, sharding in pairs])
 
 
 def with_devices(sharding: NamedSharding) -> NamedSharding:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from canter import dtypes
-from canter.core.array import Array
+from canter.core.array import Array, Tracer, wrap
 from canter.core.packing import packed, unpacked
 from canter.errors import ArgumentError, CanterError, DTypeError
 
@@ -218,7 +218,7 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> A
 
 def _on_host(x: Any, copy: bool | None) -> Array:
     if isinstance(x, Array):
-        return Array(x._data.copy()) if copy else x
+        return wrap(x._data.copy(), x.weak) if copy and not isinstance(x, Tracer) else x
     if isinstance(x, np.ndarray) and x.dtype.isnative and x.flags.aligned:  # NumPy cannot export the narrow types
         return Array((np.array(x) if copy else np.asarray(x)).view(dtypes.info(x.dtype).numpy))
     return Array(read(x, copy))

@@ -22,13 +22,13 @@ Step = Callable[..., Any]
 _MOST_TO_KEEP = 1024  # elements of a value that depends on no argument, for a plan to hold it
 
 # Cheaper to enter than `np.errstate`, which would also put a line of NumPy where errors look for the user's.
-_QUIET = contextvars.Context()
-_QUIET.run(np.seterr, all="ignore")
+QUIET = contextvars.Context()
+QUIET.run(np.seterr, all="ignore")
 
 
 def quietly(function: Callable[..., Any]) -> Callable[..., Any]:
     """The function with NumPy's floating-point warnings off. It sees no other context variable either."""
-    return lambda *arguments: _QUIET.copy().run(function, *arguments)
+    return lambda *arguments: QUIET.copy().run(function, *arguments)
 
 
 def _is_native(*values: Value) -> bool:

@@ -236,6 +236,9 @@ class Function:
 
         return text.print_program(self.program, parameter_names=[*self._weights, *self._parameters.names])
 
+    def __deepcopy__(self, memo: Any) -> Function:
+        return self
+
     def __repr__(self) -> str:
         inputs = ", ".join(f"{name!r}: {type}" for name, type in zip(self._parameters.names, self._parameters.types))
         return f"<Function ({inputs}) -> ({', '.join(map(str, self.program.result_types))})>"

@@ -14,18 +14,13 @@ from canter.core.concrete import differentiating
 from canter.core.dimension import Dimension
 from canter.core.shapes import type_of
 from canter.core.staging import in_trace
-from canter.core.tracing import as_array, as_value, bind, trace_block, traced
+from canter.core.tracing import as_array, as_value, bind, require_function, trace_block, traced
 from canter.core.trees import flatten_arrays, leaves_like, with_types
 from canter.errors import ArgumentError, DTypeError, ShapeError
 from canter.program import Block, Replay, TensorType, Value, caller, match_symbols, sizes, symbols_in
 from canter.transforms.common import or_zeros
 
 Argnums = int | Sequence[int]
-
-
-def require_function(fun: Any) -> None:
-    if not callable(fun):
-        raise ArgumentError(f"expected a function, not {type(fun).__name__}", location=caller())
 
 
 class _Traced:

@@ -16,12 +16,11 @@ from canter.core.grad import (
     check_reverse_outputs,
     jvp,
     partially,
-    require_function,
     require_kind,
     vjp,
 )
 from canter.core.staging import in_trace
-from canter.core.tracing import as_value, traced
+from canter.core.tracing import as_value, require_function, traced
 from canter.core.trees import flatten_arrays
 from canter.core.vmap import vmap
 from canter.program import Size, Value

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 import threading
 import types
 from collections.abc import Callable, Iterable, Sequence
@@ -12,11 +13,11 @@ from typing import Any
 from canter import backends, dtypes, tree
 from canter.core.array import Array, Tracer
 from canter.core.device_array import DeviceArray
-from canter.core.devices import chosen_device, constrain, spread
+from canter.core.devices import chosen_device, constrain_tree
 from canter.core.donation import run_donating
 from canter.core.execution import Code, Runner
 from canter.core.launch import remember
-from canter.core.tracing import PYTHON_SCALARS, as_array, host_array, leaked, trace_block
+from canter.core.tracing import PYTHON_SCALARS, as_array, host_array, leaked, require_function, trace_block
 from canter.core.versions import Family, Version
 from canter.errors import ArgumentError, ShapeError
 from canter.program import Shape, TensorType, active_builder, caller
@@ -51,6 +52,16 @@ class Jitted:
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
+    def __deepcopy__(self, memo: Any) -> Jitted:
+        return self  # as for Python's own functions
+
+    def __reduce__(self) -> Any:
+        """A decorated function pickles by its name, and any other as what it wraps."""
+        module, name = sys.modules.get(self.__module__), getattr(self, "__qualname__", "")
+        if getattr(module, name, None) is self:
+            return name
+        return Jitted, (self._fn, self._static, self._donated, (self._in_shardings, self._out_shardings))
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if active_builder() is not None:
             return self._inline(args, kwargs)
@@ -74,11 +85,11 @@ class Jitted:
         if (shardings := self._in_shardings) is not None:
             positions = [key for key in dynamic if isinstance(key, int)]
             shardings = tuple(shardings) if isinstance(shardings, list) else shardings
-            laid_out = _constrained(tuple(dynamic[key] for key in positions), shardings, "in_shardings")
+            laid_out = constrain_tree(tuple(dynamic[key] for key in positions), shardings, "in_shardings")
             dynamic = dynamic | dict(zip(positions, laid_out))
         given = static | dynamic
         results = self._fn(*[given.pop(position) for position in range(count)], **given)
-        return results if self._out_shardings is None else _constrained(results, self._out_shardings, "out_shardings")
+        return results if self._out_shardings is None else constrain_tree(results, self._out_shardings, "out_shardings")
 
     def _inline(self, args: Sequence[Any], kwargs: Arguments) -> Any:
         static, dynamic = self._split(args, kwargs)
@@ -182,12 +193,6 @@ def _hashable(static: Arguments) -> frozenset[Any]:
         raise ArgumentError(f"static arguments must be hashable: {error}", location=caller(), hint=hint) from None
 
 
-def _constrained(arrays: Any, shardings: Any, what: str) -> Any:
-    leaves, structure = tree.flatten(arrays)
-    pairs = zip(leaves, spread(shardings, structure, what))
-    return structure.unflatten([x if sharding is None else constrain(as_array(x), sharding) for x, sharding in pairs])
-
-
 def _argument(x: Any) -> Array:
     if isinstance(x, Tracer):
         raise leaked(x)
@@ -244,8 +249,7 @@ def jit(
     """
 
     def wrap_function(fn: Callable[..., Any]) -> Jitted:
-        if not callable(fn):
-            raise ArgumentError(f"expected a function, not {type(fn).__name__}")
+        require_function(fn)
         static = _chosen_arguments(fn, "static", static_argnums, static_argnames)
         donated = _chosen_arguments(fn, "donate", donate_argnums, donate_argnames)
         if chosen_device() is None and active_builder() is None:

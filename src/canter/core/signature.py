@@ -9,6 +9,7 @@ from canter import dtypes, ops, tree
 from canter.core.array import Array
 from canter.core.dimension import Dimension
 from canter.core.tracing import PYTHON_SCALARS, as_array, bind, host_array
+from canter.core.trees import absorbs, yields_to
 from canter.errors import ArgumentError, CanterError, DTypeError, ShapeError
 from canter.ops.constraints import same_size, size_at_most
 from canter.program import Size, Symbol, TensorType, sizes
@@ -144,9 +145,9 @@ def fitted(leaf: Any, type: TensorType, what: str, symbols: dict[Symbol, Size], 
 def _with_dtype(leaf: Any, dtype: dtypes.DType, what: str) -> Any:
     if type(leaf) in PYTHON_SCALARS or isinstance(leaf, Dimension):
         given = dtypes.default(int if isinstance(leaf, Dimension) else type(leaf))
-        x = as_array(leaf, dtype if _absorbs(dtype, given) else None)
+        x = as_array(leaf, dtype if yields_to(dtype, given) else None)
     elif isinstance(leaf, Array):
-        x = bind(ops.convert, leaf, dtype=dtype) if leaf.weak and _absorbs(dtype, leaf.dtype) else leaf
+        x = bind(ops.convert, leaf, dtype=dtype) if absorbs(dtype, leaf) else leaf
     elif hasattr(leaf, "dtype") or hasattr(leaf, "__dlpack__"):
         x = host_array(leaf)  # type: ignore[assignment]
     else:
@@ -157,7 +158,3 @@ def _with_dtype(leaf: Any, dtype: dtypes.DType, what: str) -> Any:
             f"{what} is {dtypes.name(x.dtype)}, but must be {wanted}", hint=f"Convert it with .astype('{wanted}')."
         )
     return x
-
-
-def _absorbs(dtype: dtypes.DType, weak: dtypes.DType) -> bool:
-    return not dtypes.is_a(dtype, dtypes.STRING) and dtypes.promote((dtype, False), (weak, True))[0] == dtype

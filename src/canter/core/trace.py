@@ -14,7 +14,7 @@ from canter.core.array import Array, Tracer
 from canter.core.dimension import public_shape
 from canter.core.function import Function, weight_collector
 from canter.core.specs import DimensionInputInfo, InputInfo, NamedDimension, TensorSpec
-from canter.core.tracing import as_array, as_value
+from canter.core.tracing import as_array, as_value, require_function
 from canter.errors import ArgumentError, ShapeError, TracingError
 from canter.ops import sharding
 from canter.program import Builder, TensorType, Value, caller
@@ -26,7 +26,8 @@ def trace(fn: Callable[..., Any], args: Sequence[Any] = (), kwargs: Mapping[str,
     """Turn `fn`, a Python function or a `Function`, into a `Function` for the inputs described.
 
     `InputInfo` leaves of the arguments become run-time inputs. Array leaves become weights, named by their path.
-    Other values are baked in. An argument with no input in it leaves the call signature.
+    Other values are baked in. An argument with no input in it leaves the call signature. If `fn` is itself a
+    tree, as a `nn.Module` is, its own arrays become weights too.
     """
     return _trace(fn, args, kwargs or {})
 
@@ -46,10 +47,11 @@ def _trace(fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any
     with Builder() as builder:
         builder.location = caller()
         inputs = _Inputs(builder, _dimension_names(fn, given) if isinstance(fn, Function) else {})
+        callee = inputs.declare("", fn)
         traced = {name: inputs.declare(name, given[name]) for name in sorted(given, key=order.index)}
         token = weight_collector.set(inputs.weight)
         try:
-            returned = fn(*[traced[name] for name in positional], **{name: traced[name] for name in kwargs})
+            returned = callee(*[traced[name] for name in positional], **{name: traced[name] for name in kwargs})
         finally:
             weight_collector.reset(token)
         outputs = tree.map(lambda leaf: as_value(as_array(leaf)), returned)
@@ -116,8 +118,7 @@ def _parameter_names(
     fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> tuple[list[str], list[str]]:
     """The names of the positional arguments, and the order of all names."""
-    if not callable(fn):
-        raise ArgumentError(f"expected a function, not {type(fn).__name__}")
+    require_function(fn)
     if isinstance(fn, Function):
         declared = named = list(fn.input_signature)
     else:

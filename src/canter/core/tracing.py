@@ -14,6 +14,7 @@ from canter.core import dlpack
 from canter.core.array import Array, Tracer, WeakArray, leaked, wrap
 from canter.core.concrete import concrete, standing_for
 from canter.core.dimension import Dimension
+from canter.core.eager import QUIET
 from canter.core.speculation import is_speculating, notice_static_sizes
 from canter.errors import ArgumentError, CanterError, InvalidValueError, OutOfMemoryError
 from canter.program import Block, Builder, OpKind, TensorType, Value, active_builder, build, caller, current_builder
@@ -95,18 +96,19 @@ def bind(kind: OpKind, *operands: Array, weak: bool = False, **attributes: Any) 
             results = [wrap(data, weak) for data in ops.evaluate_op(kind, arrays, attributes)]
             _remember(tuple(key), kind, attributes, results)
             return tuple(results) if kind.is_variadic else results[0]
-        result = np.asarray(_quietly(kind.evaluate, arrays, checked[0]))
+        evaluate, complete, dtype = checked
+        result = np.asarray(QUIET.copy().run(evaluate, *arrays, **complete))
     except CanterError as error:
         raise error.at(caller()) from None
     except MemoryError as error:
         raise OutOfMemoryError(str(error), location=caller()) from None
-    if result.dtype != checked[1]:
-        result = _quietly(result.astype, checked[1:], {})
+    if result.dtype != dtype:
+        result = QUIET.copy().run(result.astype, dtype)
     return WeakArray(result) if weak else Array(result)
 
 
-# Eager ops that have passed their checks on these types, with their complete attributes and their result's dtype.
-_checked: dict[tuple[Any, ...], tuple[dict[str, Any], dtypes.DType]] = {}
+# Eager ops that have passed their checks on these types, with their rule, attributes and result's dtype.
+_checked: dict[tuple[Any, ...], tuple[Any, dict[str, Any], dtypes.DType]] = {}
 CHECKED_OPS = 4096
 
 
@@ -114,18 +116,18 @@ def _remember(key: tuple[Any, ...], kind: OpKind, attributes: dict[str, Any], re
     if kind.evaluate and not kind.is_variadic and not any(isinstance(item, Block) for item in attributes.values()):
         if len(_checked) >= CHECKED_OPS:
             _checked.clear()
-        _checked[key] = kind.complete(attributes), results[0].dtype
-
-
-@np.errstate(all="ignore")
-def _quietly(function: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
-    return function(*arguments, **keywords)
+        _checked[key] = kind.evaluate, kind.complete(attributes), results[0].dtype
 
 
 def _bind_on_device(home: Any, kind: OpKind, operands: Sequence[Array], weak: bool, attributes: dict[str, Any]) -> Any:
     program = build(lambda *values: current_builder().add(kind, values, attributes), [x.type for x in operands])
     results = [x.with_weak(weak) for x in home.run(program, operands)]
     return tuple(results) if kind.is_variadic else results[0]
+
+
+def require_function(fun: Any) -> None:
+    if not callable(fun):
+        raise ArgumentError(f"expected a function, not {type(fun).__name__}", location=caller())
 
 
 def trace_block(

@@ -8,7 +8,7 @@ from typing import Any
 from canter import dtypes, ops, tree
 from canter.core.array import Array
 from canter.core.tracing import as_array, bind
-from canter.errors import ArgumentError, DTypeError, ShapeError
+from canter.errors import ArgumentError, DTypeError, InvalidValueError, ShapeError
 from canter.program import TensorType, caller, sizes
 
 
@@ -18,9 +18,25 @@ def flatten_arrays(arrays: Any) -> tuple[list[Array], tree.Structure]:
     return [*map(as_array, leaves)], structure
 
 
+def spread(prefix: Any, structure: tree.Structure, what: str) -> list[Any]:
+    """For each leaf of a tree, the leaf of `prefix` that stands over it. `None` counts as a leaf of `prefix`."""
+    items, outline = tree.flatten(prefix, lambda item: item is None)
+    try:
+        parts = outline.flatten_up_to(structure.unflatten(range(structure.num_leaves)))
+    except ValueError:
+        message = f"{what} have the structure {outline}, which does not fit {structure}"
+        raise InvalidValueError(message, location=caller(), hint="Give one for all, or one for each part.") from None
+    return [item for item, part in zip(items, parts) for _ in tree.leaves(part)]
+
+
+def yields_to(dtype: dtypes.DType, weak: dtypes.DType) -> bool:
+    """Whether a weak value of the second type takes the first on meeting it."""
+    return not dtypes.is_a(dtype, dtypes.STRING) and dtypes.promote((dtype, False), (weak, True))[0] == dtype
+
+
 def absorbs(dtype: dtypes.DType, x: Array) -> bool:
     """Whether the array is weak, and takes this type on meeting it."""
-    return x.weak and dtypes.promote((dtype, False), (x.dtype, True))[0] == dtype
+    return x.weak and yields_to(dtype, x.dtype)
 
 
 def converted(x: Array, dtype: dtypes.DType) -> Array:

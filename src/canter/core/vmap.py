@@ -14,9 +14,9 @@ import numpy as np
 from canter import dtypes, ops, transforms, tree
 from canter.core.array import Array
 from canter.core.dimension import as_size
-from canter.core.grad import require_function
 from canter.core.staging import in_trace
-from canter.core.tracing import as_array, as_value, trace_block, traced
+from canter.core.tracing import as_array, as_value, require_function, trace_block, traced
+from canter.core.trees import spread
 from canter.errors import ArgumentError, InvalidValueError, OutOfRangeError, ShapeError
 from canter.ops.constraints import same_size
 from canter.program import Size, Value, caller
@@ -36,15 +36,10 @@ named_axes: ContextVar[Mapping[Any, NamedAxis]] = ContextVar("named_axes", defau
 
 def _axes_of(axes: Any, structure: tree.Structure, name: str) -> list[int | None]:
     """One axis for each leaf, from a tree that may give one for a whole subtree."""
-    given, prefix = tree.flatten(axes, lambda axis: axis is None)
-    if not all(axis is None or type(axis) is int or isinstance(axis, np.integer) for axis in given):
+    found = spread(axes, structure, name)
+    if not all(axis is None or type(axis) is int or isinstance(axis, np.integer) for axis in found):
         raise ArgumentError(f"{name} must hold integers and None, but is {axes!r}", location=caller())
-    try:
-        parts = tree.flatten_up_to(prefix, structure.unflatten(range(structure.num_leaves)))
-    except InvalidValueError:
-        hint = "Give one integer or None for all, or a tuple with an entry for each."
-        raise InvalidValueError(f"{name} {axes!r} does not fit {structure}", location=caller(), hint=hint) from None
-    return [axis for axis, part in zip(given, parts) for _ in tree.leaves(part)]
+    return found
 
 
 def _position(axis: int, rank: int, what: str) -> int:

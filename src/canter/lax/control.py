@@ -13,6 +13,7 @@ from canter.core.dimension import Dimension, as_size
 from canter.core.staging import in_trace, staged
 from canter.core.tracing import as_array, as_value, bind, is_tracing, trace_block, traced
 from canter.core.trees import absorbs, converted, flatten_arrays, leaves_like, with_types
+from canter.core.vmap import vmap
 from canter.errors import ArgumentError, DTypeError, InvalidValueError, ShapeError
 from canter.ops.constraints import same_size
 from canter.program import Block, Size, TensorType, build, caller, inline, sizes
@@ -69,32 +70,31 @@ def _model(arrays: Sequence[Array]) -> Array:
     return [*(x for x in arrays if not x.weak), *widest, *arrays][0]
 
 
+def _operands(name: str, positional: Sequence[Any], named: dict[str, Any]) -> Sequence[Any]:
+    if named and (positional or set(named) != {"operand"}):
+        raise ArgumentError(f"{name} takes its operands by position, or one as operand=", location=caller())
+    return positional or tuple(named.values())
+
+
 def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any], *operands: Any, **named: Any) -> Any:
     """`true_fun(*operands)` if `pred` holds, and otherwise `false_fun(*operands)`. Only the chosen branch runs."""
-    if named:
-        if operands or set(named) != {"operand"}:
-            raise ArgumentError("cond takes its operands by position, or one as operand=", location=caller())
-        operands = (named["operand"],)
 
     def index(value: Any) -> Any:
         return ops.cast(ops.cast(value, dtypes.bool_), dtypes.int32)
 
     chooser = _scalar(pred, dtypes.BOOL | dtypes.NUMBER, "the predicate of cond")
-    return _choose("cond", index, chooser, [false_fun, true_fun], operands)
+    return _choose("cond", index, chooser, [false_fun, true_fun], _operands("cond", operands, named))
 
 
 def switch(index: Any, branches: Sequence[Callable[..., Any]], *operands: Any, **named: Any) -> Any:
     """`branches[index](*operands)`, with the index clamped to the branches that exist."""
-    if named:
-        if operands or set(named) != {"operand"}:
-            raise ArgumentError("switch takes its operands by position, or one as operand=", location=caller())
-        operands = (named["operand"],)
 
     def clamped(value: Any) -> Any:
         last = min(len(branches) - 1, dtypes.limits(value.dtype)[1])
         return ops.cast(ops.clamp(0, value, last), dtypes.int32)
 
-    return _choose("switch", clamped, _scalar(index, dtypes.INTEGER, "the index of switch"), [*branches], operands)
+    chooser = _scalar(index, dtypes.INTEGER, "the index of switch")
+    return _choose("switch", clamped, chooser, [*branches], _operands("switch", operands, named))
 
 
 def _trace_loop(
@@ -225,8 +225,6 @@ def map(f: Callable[[Any], Any], xs: Any, *, batch_size: int | None = None) -> A
     """`f` applied to each row of `xs` in turn, with the results stacked. `batch_size` rows at a time are vectorised."""
     if batch_size is None:
         return scan(lambda _, x: (None, f(x)), None, xs)[1]
-    from canter.core.vmap import vmap
-
     stacks, layout = flatten_arrays(xs)
     length = _common_length(stacks, None)
     if batch_size <= 0 or sizes.at_most(length, batch_size):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from canter import dtypes, ops, tree
+from canter import ops, tree
 from canter.core.dimension import public_shape
 from canter.core.staging import staged
 from canter.core.tracing import PYTHON_SCALARS, as_array
@@ -53,7 +53,7 @@ def psum(x: Any, axis_name: Any) -> Any:
     """The sum of a tree of arrays over the examples or devices along these axes."""
 
     def total(value: Value, index: Value, axis: NamedAxis) -> Value:
-        return sum_examples(ops.cast(value, dtypes.int32) if value.dtype == dtypes.bool_ else value, index, axis=axis)
+        return sum_examples(parallel.countable(value), index, axis=axis)
 
     return x * axis_size(axis_name) if type(x) in PYTHON_SCALARS else _across(x, axis_name, total, parallel.psum)
 

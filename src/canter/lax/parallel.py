@@ -8,9 +8,9 @@ from contextvars import ContextVar
 from typing import Any
 
 from canter import dtypes, ops, tree
-from canter.core.devices import constrain, spread
+from canter.core.devices import constrain_tree
 from canter.core.staging import staged
-from canter.core.tracing import PYTHON_SCALARS, as_array, bind
+from canter.core.tracing import as_array, bind
 from canter.errors import CanterError, InvalidValueError, ShapeError, TracingError
 from canter.lax.operands import axis_in
 from canter.ops import collectives, sharding
@@ -26,9 +26,7 @@ def with_sharding_constraint(x: Any, shardings: Any) -> Any:
     """`x`, laid out as `shardings` says: a `NamedSharding`, or a tree of them that is a prefix of `x`."""
     if manual_mesh.get() is not None:
         raise TracingError("within shard_map each array is on one device, and has no sharding", location=caller())
-    leaves, structure = tree.flatten(x)
-    pairs = zip(map(as_array, leaves), spread(shardings, structure, "the shardings"))
-    return structure.unflatten([leaf if wanted is None else constrain(leaf, wanted) for leaf, wanted in pairs])
+    return constrain_tree(x, shardings, "the shardings")
 
 
 def _axes(axis_name: AxisNames) -> tuple[sharding.Mesh, tuple[str, ...]]:
@@ -60,16 +58,15 @@ def axis_index(axis_name: AxisNames) -> Any:
     return functools.reduce(lambda total, pair: total * mesh.shape[pair[1]] + pair[0], weighted, places[0])
 
 
-def _countable(x: Value) -> Value:
+def countable(x: Value) -> Value:
+    """Booleans are summed as integers."""
     return ops.cast(x, dtypes.int32) if x.dtype == dtypes.bool_ else x
 
 
 def psum(x: Any, axis_name: AxisNames) -> Any:
     """The sum of `x` over the devices along these axes."""
     mesh, names = _axes(axis_name)
-    if type(x) in PYTHON_SCALARS:
-        return x * mesh.count(names)
-    return _on_leaves(lambda value: reduce_along(_countable(value), mesh, names), x)
+    return _on_leaves(lambda value: reduce_along(countable(value), mesh, names), x)
 
 
 def _extreme(kind: OpKind, x: Any, axis_name: AxisNames) -> Any:
@@ -93,9 +90,8 @@ def all_gather(x: Any, axis_name: AxisNames, *, axis: int = 0, tiled: bool = Fal
 
     def gather(value: Value) -> Value:
         place = axis_in(axis, value.rank + (not tiled))
-        return collectives.all_gather(value if tiled else ops.expand(value, place), all_gather_dim=place, **attributes)[
-            0
-        ]
+        part = value if tiled else ops.expand(value, place)
+        return collectives.all_gather(part, all_gather_dim=place, **attributes)[0]
 
     return _on_leaves(gather, x)
 
@@ -115,7 +111,7 @@ def psum_scatter(x: Any, axis_name: AxisNames, *, scatter_dimension: int = 0, ti
     attributes = among(*_axes(axis_name))
 
     def scatter(value: Value) -> Value:
-        value, place = _countable(value), axis_in(scatter_dimension, value.rank)
+        value, place = countable(value), axis_in(scatter_dimension, value.rank)
         if not tiled:
             _one_for_each_device(value, place, axis_name)
         adds = ops.combiner(ops.add, value.dtype)

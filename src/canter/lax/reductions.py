@@ -87,13 +87,21 @@ def reduce_window(
     )
 
 
+def _is_for_numpy(x: Array) -> bool:
+    """Whether NumPy can order the elements at once. Its order is the same for its own real types."""
+    return type(x) is Array and x.dtype.isbuiltin == 1 and x.dtype.kind in "biuf" and not is_tracing()
+
+
 def _place(find: Callable[..., Value], operand: Any, axis: int, index_dtype: Any) -> Array:
     def on_value(x: Value) -> Value:
         along = axis_in(axis, x.rank)
         size_at_most(1, x.shape[along], "an empty axis has no largest or smallest element")
         return find(x, along, dtypes.canonical(index_dtype))
 
-    return staged(on_value, as_array(operand))
+    x = as_array(operand)
+    if _is_for_numpy(x) and x.size and dtypes.is_a(dtype := dtypes.canonical(index_dtype), dtypes.INTEGER):
+        return Array(np.asarray(getattr(x._data, find.__name__)(axis_in(axis, x.ndim))).astype(dtype))
+    return staged(on_value, x)
 
 
 def argmax(operand: Any, axis: int, index_dtype: Any) -> Array:
@@ -123,8 +131,8 @@ def sort(operand: Any, dimension: int = -1, is_stable: bool = True, num_keys: in
     if not 1 <= num_keys <= len(arrays):
         raise InvalidValueError(f"num_keys must lie between 1 and {len(arrays)}, but is {num_keys}")
     x = arrays[0]
-    if not is_sequence and type(x) is Array and x.dtype.isbuiltin == 1 and x.dtype.kind != "c" and not is_tracing():
-        return Array(np.sort(x._data, axis_in(dimension, x.ndim), kind="stable"))  # NumPy's order is the same
+    if not is_sequence and _is_for_numpy(x):
+        return Array(np.sort(x._data, axis_in(dimension, x.ndim), kind="stable"))
 
     def goes_first(*scalars: Value) -> Value | None:
         left, right = ([key for x in scalars[side : 2 * num_keys : 2] for key in _keys(x)] for side in range(2))

@@ -12,17 +12,9 @@ from canter.core.grad import linearize
 from canter.core.staging import in_trace
 from canter.core.tracing import as_value, trace_block, traced
 from canter.core.trees import flatten_arrays, matching
-from canter.program import Block, Replay, TensorType, Value, build, match_symbols
-from canter.transforms.common import or_zeros
+from canter.program import Block, TensorType, Value, build, inline
+from canter.transforms.common import applied, or_zeros
 from canter.transforms.linear_call import linear_call
-
-
-def _applied(block: Block, arguments: Sequence[Value], captured: dict[Value, Value]) -> Sequence[Value]:
-    """The block, with other values in place of those that it captured."""
-    originals, actual = (*block.parameters, *captured), (*arguments, *captured.values())
-    replay = Replay(symbols=match_symbols([x.type for x in originals], [x.type for x in actual]))
-    replay.values.update(captured)
-    return replay.inline(block, arguments)
 
 
 def _trace(
@@ -42,9 +34,7 @@ def _trace(
 def _with_rule(block: Block, arguments: Sequence[Value], captured: dict[Value, Value], rule: Any) -> Sequence[Value]:
     """The block under a rule of its own, which takes the captured values as further operands."""
     operands, count = [*arguments, *captured.values()], len(arguments)
-    body = build(
-        lambda *own: _applied(block, own[:count], dict(zip(captured, own[count:]))), [x.type for x in operands]
-    )
+    body = build(lambda *own: applied(block, own[:count], dict(zip(captured, own[count:]))), [x.type for x in operands])
     return ops.custom_derivative(*operands, body=body, rule=ops.TangentRule(rule))
 
 
@@ -60,13 +50,13 @@ def _linear_solve(blocks: Sequence[Block | None], b: Sequence[Value], captured: 
         results = _linear_solve(blocks, primals[:count], now)
         types = [x.type for x in results[:count]]
         image = build(
-            lambda *own: _applied(matvec, results[:count], dict(zip(now, own))), [x.type for x in now.values()]
+            lambda *own: applied(matvec, results[:count], dict(zip(now, own))), [x.type for x in now.values()]
         )
         change = transforms.jvp(image, primals[count:], tangents[count:])[1]
         rest = [db - dax if dax else db for db, dax in zip(tangents, change)]
         forward = build(lambda *xs: _linear_solve(blocks, xs, now)[:count], types)
         if transposed[1] is None:  # reverse mode then transposes the solver's own steps
-            found = [*Replay().inline(forward, rest)]
+            found = [*inline(forward, rest)]
         else:
             backward = build(lambda *xs: _linear_solve([*transposed, matvec, solve], xs, now)[:count], types)
             found = [*linear_call(*rest, forward=forward, transpose=backward)]
@@ -94,7 +84,7 @@ def custom_linear_solve(
         types = [x.type for x in arrays]
 
         def as_function(block: Block) -> Callable[[Any], Any]:
-            return lambda x: layout.unflatten(traced(_applied(block, [*map(as_value, flatten_arrays(x)[0])], {})))
+            return lambda x: layout.unflatten(traced(applied(block, [*map(as_value, flatten_arrays(x)[0])], {})))
 
         def transposed(*cotangents: Value) -> list[Value]:
             linear = transforms.linearize(forward, or_zeros([None] * len(types), cotangents))[1]
@@ -123,9 +113,9 @@ def _root(blocks: Sequence[Block], guess: Sequence[Value], captured: dict[Value,
         primals, tangents = values[count : len(values) // 2], values[len(values) // 2 + count :]
         now = dict(zip(captured, primals))
         results = _root(blocks, values[:count], now)
-        image = build(lambda *own: _applied(f, results[:count], dict(zip(now, own))), [x.type for x in primals])
+        image = build(lambda *own: applied(f, results[:count], dict(zip(now, own))), [x.type for x in primals])
         change = or_zeros(transforms.jvp(image, primals, tangents)[1], results)
-        found = _applied(solve_tangent, [*results[:count], *change], now)
+        found = applied(solve_tangent, [*results[:count], *change], now)
         return [*results, *or_zeros([*[-x for x in found], *[None] * len(results)], results)]
 
     return _with_rule(solve, guess, captured, rule)

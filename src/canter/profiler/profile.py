@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from canter.backends.cpu import measuring
-from canter.errors import FileError
+from canter.errors import reporting
 from canter.profiler import reports
 
 TRACE_FILE = "perfetto_trace.json"
@@ -62,11 +62,9 @@ class Profile:
 
 
 def _write(path: Path, text: str) -> None:
-    try:
+    with reporting("write", path):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise FileError(f"cannot write {str(path)!r}: {error.strerror}") from None
 
 
 _active: list[Profile] = []

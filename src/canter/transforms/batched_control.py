@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 
 from canter import ops
@@ -48,9 +49,11 @@ def _case(batcher: Batcher, op: Op) -> Batched:
     # A loop that a branch guards may never end for the examples that do not take it.
     if _may_be_noticed(op) or any(each.kind is ops.while_ for branch in op.regions for each in branch.walk()):
         return batcher.in_turn(op)
-    *others, results = [batcher.widen(*batcher.run(branch), flags) for branch in op["branches"]]
-    for position, other in enumerate(others):
-        results = [_where(ops.equal(index, position), a, b) for a, b in zip(other, results)]
+    *others, last = op["branches"]
+    results = batcher.widen(*batcher.run_where((index < 0) | (index >= len(others)), last), flags)
+    for position, branch in enumerate(others):
+        mask = ops.equal(index, position)
+        results = [_where(mask, a, b) for a, b in zip(batcher.widen(*batcher.run_where(mask, branch), flags), results)]
     return results, flags
 
 
@@ -87,8 +90,9 @@ def _while(batcher: Batcher, op: Op) -> Batched:
         return batcher.widen(*batcher.run(cond, state, flags), [True])[0]
 
     def step(mask: Value, *state: Value) -> list[Value]:
-        new = batcher.widen(*batcher.run(body, state, flags), flags)
-        new = [x if x is old else _where(mask, x, old) for x, old in zip(new, state)]
+        new = batcher.widen(*batcher.run_where(mask, body, state), flags)
+        stays = map(operator.is_, body.results, body.parameters)
+        new = [old if is_same else _where(mask, x, old) for x, old, is_same in zip(new, state, stays)]
         return [going(new), *new]
 
     return ops.loop(lambda mask, *_: ops.reduce_with(ops.or_, mask, [0]), step, [going(start), *start])[1:], flags

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from canter import ops
 from canter.errors import UnsupportedError
-from canter.program import Block, Builder, Op, Replay, Size, Value, as_results, located, sizes, symbols_in
+from canter.program import Block, Builder, Op, Replay, Size, TensorType, Value, as_results, located, sizes, symbols_in
 from canter.transforms.common import Table, adopt, chosen, expansion, translated
+from canter.transforms.dependence import can_vary
+from canter.transforms.markers import differentiable_where
 
 Batched = tuple[Sequence[Value], Sequence[bool]]
 
@@ -26,12 +29,17 @@ def with_batch(x: Value, is_batched: bool, size: Size) -> Value:
     return x if is_batched else ops.expand(x, 0, size)
 
 
+def _may_be_differentiated(x: Value) -> bool:
+    return isinstance(x.type, TensorType) and can_vary(x) and ops.known_scalar(x) is None
+
+
 class Batcher:
     """A batching in progress."""
 
     def __init__(self, size: Size, axis: object = None) -> None:
         self.size, self.axis, self.replay = size, axis, Replay()
         self.flags: dict[Value, bool] = {}
+        self.mask: Value | None = None  # the examples whose results will be used, if not all
 
     def is_batched(self, value: Value) -> bool:
         return self.flags.get(value, False)
@@ -41,7 +49,43 @@ class Batcher:
 
     def widen(self, values: Sequence[Value], flags: Sequence[bool], wanted: Sequence[bool]) -> list[Value]:
         """The values, with a batch dimension added where one is wanted and missing."""
-        return [with_batch(x, has or not wants, self.size) for x, has, wants in zip(values, flags, wanted)]
+        triples = zip(values, flags, wanted)
+        return [self._guarded(ops.expand(x, 0, self.size)) if wants and not has else x for x, has, wants in triples]
+
+    def run_where(self, mask: Value, block: Block, arguments: Sequence[Value] = ()) -> Batched:
+        """`run` on batched arguments, for a caller that will drop the results of the examples outside the mask.
+
+        Those may compute NaN, which times a cotangent of zero is NaN still. So wherever a value enters the examples'
+        own work, its derivative is cut off for them.
+        """
+        before, outer = self.mask, {x: self.replay[x] for x in block.captures}
+        self.mask = mask if before is None else mask & before
+        self.replay.values.update((x, self._guarded(new, self.is_batched(x))) for x, new in outer.items())
+        try:
+            return self.run(block, [*map(self._guarded, arguments)], [True] * len(arguments))
+        finally:
+            self.mask = before
+            self.replay.values.update(outer)
+
+    def _mask_like(self, x: Value, is_batched: bool = True) -> Value:
+        assert self.mask is not None
+        mask = self.mask if is_batched else ops.reduce_with(ops.or_, self.mask, [0])
+        return ops.broadcast_in_dim(mask, shape=x.shape, broadcast_dimensions=range(mask.rank))
+
+    def _guarded(self, x: Value, is_batched: bool = True) -> Value:
+        if self.mask is None or not _may_be_differentiated(x):
+            return x
+        return differentiable_where(x, self._mask_like(x, is_batched))
+
+    def _by_rule(self, rule: Callable[..., Any], op: Op) -> Any:
+        operands, flags = self.operands_of(op)
+        shares = self.mask is not None and any(not has and _may_be_differentiated(x) for x, has in zip(operands, flags))
+        if shares and op.kind.is_elementwise:
+            operands, flags, shares = self.widen(operands, flags, [True] * len(flags)), [True] * len(flags), False
+        elif shares and op.kind in (ops.dot_general, ops.convolution):  # the shared side's cotangent sums over examples
+            operands = [ops.select(self._mask_like(x), x, 0) if has else x for x, has in zip(operands, flags)]
+        results = rule(translated(op, self.replay, operands), flags, self.size)
+        return [*map(self._guarded, as_results(results))] if shares and results is not None else results
 
     def run(self, block: Block, arguments: Sequence[Value] = (), flags: Sequence[bool] = ()) -> Batched:
         """Add the batched block to the current builder."""
@@ -71,9 +115,8 @@ class Batcher:
             return rule(self, op)
         if any(self.is_batched(x) for region in op.regions for x in region.captures) and op.kind in BATCHED:
             return self.in_turn(op)
-        operands, flags = self.operands_of(op)
         if rule := BATCHED.get(op.kind, on_all if op.kind.is_elementwise else None):
-            results = rule(translated(op, self.replay, operands), flags, self.size)
+            results = self._by_rule(rule, op)
             return self.in_turn(op) if results is None else (as_results(results), [True] * len(op.results))
         try:
             block = None if op.kind.repeats else expansion(op, op.kind.decompose)

@@ -10,7 +10,7 @@ from canter.errors import UnsupportedError
 from canter.ops.reductions import split_inputs
 from canter.program import Block, Op, OpKind, TensorType, Value, build, inline, sizes
 from canter.transforms.batching import elementwise
-from canter.transforms.common import or_zeros, total, zeros
+from canter.transforms.common import or_zeros, total, with_an_entry, zeros
 from canter.transforms.derivatives import linear
 from canter.transforms.forward import DERIVATIVES, EQUIVALENTS
 from canter.transforms.linear_call import linear_call
@@ -101,18 +101,15 @@ def _reduce_each_window(*operands: Value, body: Block, **geometry: Any) -> Seque
 def _unfolded(x: Value, fill: Value, *, padding: Any, base_dilations: Any, **geometry: Any) -> Value:
     """The array with each axis replaced by two: a window's place, and the place within it."""
     low, high = ([pair[side] for pair in padding] for side in (0, 1))
-    gaps = [step - 1 for step in base_dilations]
-    x = ops.pad(x, fill, edge_padding_low=low, edge_padding_high=high, interior_padding=gaps)
+    x = ops.pad_with(x, fill, low, high, [step - 1 for step in base_dilations])
     for axis in reversed(range(x.rank)):
         window, stride, dilation = (geometry[f"window_{name}"][axis] for name in ("dimensions", "strides", "dilations"))
         shape = ops.window_count(x.shape[axis], window, (0, 0), stride, 1, dilation), window
         if window == 1 and stride == 1:
             x = ops.expand(x, axis + 1)
-        elif 0 in shape:
-            x = ops.full((*x.shape[:axis], *shape, *x.shape[axis + 1 :]), 0, x.dtype)
         else:
             place, offset = (ops.iota(shape=shape, dtype=dtypes.int64, iota_dimension=i) for i in (0, 1))
-            x = ops.take(x, place * stride + offset * dilation, axis)
+            x = ops.take(with_an_entry(x, axis), place * stride + offset * dilation, axis)
     return x
 
 

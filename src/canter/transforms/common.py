@@ -2,13 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from canter import ops
-from canter.program import Block, Builder, Op, OpKind, Replay, Size, TensorType, Value, as_results, current_builder
+from canter import dtypes, ops
+from canter.program import (
+    Block,
+    Builder,
+    Op,
+    OpKind,
+    Replay,
+    Size,
+    TensorType,
+    Value,
+    as_results,
+    current_builder,
+    match_symbols,
+    sizes,
+)
 
 T = TypeVar("T")
+
+# These cost nothing where they are used, and would take memory anywhere else.
+VIEWS = frozenset([ops.literal, ops.size_tensor, ops.iota, ops.broadcast_in_dim, ops.reshape])
 
 
 class Table(dict[OpKind, Callable[..., Any]]):
@@ -39,6 +55,14 @@ def expansion(op: Op, formula: Callable[..., Any] | None) -> Block | None:
         return None if results is None else builder.finish(as_results(results))
 
 
+def applied(block: Block, arguments: Sequence[Value], captured: Mapping[Value, Value]) -> Sequence[Value]:
+    """Add the block, with other values in place of those that it captured. Its sizes become those of the new values."""
+    originals, actual = (*block.parameters, *captured), (*arguments, *captured.values())
+    replay = Replay(symbols=match_symbols([x.type for x in originals], [x.type for x in actual]))
+    replay.values.update(captured)
+    return replay.inline(block, arguments)
+
+
 def adopt(finished: Iterable[Op]) -> None:
     """Move ops from a builder that was only a draft into the current one."""
     current_builder().ops.extend(finished)
@@ -58,6 +82,10 @@ def spread(items: Iterable[T], flags: Iterable[Any]) -> list[T | None]:
     """The inverse of `chosen`, with None in the gaps."""
     rest = iter(items)
     return [next(rest) if flag else None for flag in flags]
+
+
+def is_complex(x: Value) -> bool:
+    return dtypes.is_a(x.dtype, dtypes.COMPLEX)
 
 
 def zeros(type: TensorType) -> Value:
@@ -84,3 +112,8 @@ def merge_axis(x: Value, source: int, target: int) -> Value:
 
 def split_axis(x: Value, axis: int, major: Size, minor: Size) -> Value:
     return ops.reshape(x, shape=(*x.shape[:axis], major, minor, *x.shape[axis + 1 :]))
+
+
+def with_an_entry(x: Value, axis: int) -> Value:
+    """The value, lengthened if it is empty along the axis: a gather's slices must fit even if there are none."""
+    return ops.pad_to(x, (*x.shape[:axis], sizes.maximum(x.shape[axis], 1), *x.shape[axis + 1 :]))

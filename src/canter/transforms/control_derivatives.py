@@ -8,7 +8,8 @@ from typing import Any
 from canter import dtypes, ops
 from canter.errors import UnsupportedError
 from canter.ops.constraints import same_types
-from canter.program import Block, Builder, Op, Replay, Size, Value, build, inline, sizes
+from canter.program import Block, Builder, Op, Replay, Size, Value, build, inline, sizes, symbols_in
+from canter.transforms import markers
 from canter.transforms.common import chosen, expansion, or_zeros, spread, zeros
 from canter.transforms.dependence import SMOOTH
 from canter.transforms.forward import REGION_DERIVATIVES, Forward, Pair
@@ -36,9 +37,21 @@ def _branches(forward: Forward, op: Op) -> Pair:
     if not forward.apart:
         both = with_regions(lambda results, tangents: [*results, *tangents])
         return both[:count], spread(both[count:], flags)
-    results = forward.replay.copy(op)
-    with forward.again():
-        return results, spread(with_regions(lambda _, tangents: tangents) if any(flags) else (), flags)
+    if kept := _kept(op):
+        body = op["body"]
+        results = ops.checkpoint(body=forward.replay.attribute(Block((), body.ops, (*body.results, *kept))))
+    else:
+        results = forward.replay.copy(op)
+    with forward.again(zip(kept, results[count:])):
+        return results[:count], spread(with_regions(lambda _, tangents: tangents) if any(flags) else (), flags)
+
+
+def _kept(op: Op) -> list[Value]:
+    """The values that a checkpoint's policy has marked, but for those whose size is known only inside it."""
+    inner = op["body"].ops if op.kind is ops.checkpoint else ()
+    local = {each["symbol"] for each in inner if each.kind.redefine}
+    marked = [each.operands[0] for each in inner if each.kind is markers.kept]
+    return [x for x in marked if x not in op["body"].captures and local.isdisjoint(symbols_in(x.type))]
 
 
 @REGION_DERIVATIVES(ops.scan)

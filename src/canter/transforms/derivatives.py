@@ -11,7 +11,8 @@ import numpy as np
 from canter import dtypes, ops
 from canter.ops import cosine, equal, exponential, log, rsqrt, select, sine
 from canter.program import Op, OpKind, Value, current_builder
-from canter.transforms.common import total, zeros
+from canter.transforms import markers
+from canter.transforms.common import is_complex, total, zeros
 from canter.transforms.dependence import can_vary
 from canter.transforms.forward import DERIVATIVES
 
@@ -46,10 +47,6 @@ def derivative(kind: OpKind, *terms: Callable[..., Any] | None) -> None:
     )
 
 
-def _is_complex(x: Value) -> bool:
-    return dtypes.is_a(x.dtype, dtypes.COMPLEX)
-
-
 def _share(wins: Value, a: Value, b: Value) -> Value:
     """1 for the winner, and a half on a tie. It compares the operands, since fusion may round the result anew."""
     return select(wins, 1, select(equal(a, b), 0.5, ops.full_like(a, 0)))
@@ -63,13 +60,13 @@ def _power_slope(a: Value, b: Value) -> Value:
 
 
 def _abs(dx: Value, x: Value, y: Value) -> Value:
-    if not _is_complex(x):
+    if not is_complex(x):
         return select(x >= 0, dx, -dx)
     return ops.real(dx * ops.conj(x)) / select(equal(y, 0), 1, y)
 
 
 def _sign(dx: Value, x: Value, y: Value) -> Value | None:
-    if not _is_complex(x):
+    if not is_complex(x):
         return None
     radius = ops.cast(select(equal(x, 0), 1, abs(x)), x.dtype)
     return y * ops.complex_(0, ops.imag(dx * ops.conj(y))) / radius
@@ -105,6 +102,9 @@ derivative(
     lambda d, low, x, high, y: select((high < x) | (high < low), d, 0),
 )
 derivative(ops.atan2, lambda da, a, b, y: da * (b / (a * a + b * b)), lambda db, a, b, y: db * (-a / (a * a + b * b)))
+derivative(markers.named, lambda dx, x, y: dx)
+derivative(markers.kept, lambda dx, x, y: dx)
+derivative(markers.differentiable_where, lambda dx, x, mask, y: select(mask, dx, 0), None)
 derivative(ops.next_after, lambda dx, x, target, y: dx, None)
 derivative(ops.abs_, _abs)
 derivative(ops.sign, _sign)
@@ -174,7 +174,7 @@ def _swapped(x: Value) -> Value:
 
 
 def _adjoint(x: Value) -> Value:
-    return ops.conj(_swapped(x)) if _is_complex(x) else _swapped(x)
+    return ops.conj(_swapped(x)) if is_complex(x) else _swapped(x)
 
 
 def _matmul(a: Value, b: Value) -> Value:

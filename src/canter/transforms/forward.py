@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from canter import ops
 from canter.errors import UnsupportedError
@@ -33,6 +33,7 @@ class Forward:
         self.tangents: dict[Value, Value | None] = {}
         self.linear: set[Value] = set()  # the new values that depend on a tangent
         self.wanted: dict[Block, int | None] = {}  # for some blocks, how many of the first results need a tangent
+        self.kept: dict[Value, Value] = {}  # results that an earlier run has left, to use in place of new ones
         self.within_rule = False  # whether the program is a user's rule, which is linear already
 
     def is_active(self, value: Value) -> bool:
@@ -48,16 +49,21 @@ class Forward:
         useful, added = _useful(block, self.wanted.get(block)), current_builder().ops
         for op in block.ops:
             if op not in useful or not any(map(self.tangents.get, op.inputs)):
-                self.replay.copy(op)
+                self._note(op, self.replay.copy(op))
                 self.tangents.update(dict.fromkeys(op.results))
                 continue
             start = len(added)
             with located(op.location):
                 results, found = self._differentiate(op)
-            self.replay.values.update(zip(op.results, results, strict=True))
+            self._note(op, results)
             self.tangents.update((x, t if can_vary(x) else None) for x, t in zip(op.results, found, strict=True))
             self._mark_linear(added[start:])
         return [self.replay[x] for x in block.results], [self.tangents.get(x) for x in block.results]
+
+    def _note(self, op: Op, results: Sequence[Value]) -> tuple[Value, ...]:
+        found = tuple([self.kept.get(old, new) for old, new in zip(op.results, results, strict=True)])
+        self.replay.values.update(zip(op.results, found))
+        return found
 
     def _mark_linear(self, added: Sequence[Op]) -> None:
         for op in added if self.apart else ():
@@ -72,7 +78,7 @@ class Forward:
         if rule := DERIVATIVES.get(op.kind):
             primals, tangents = self.operands_of(op)
             view = translated(op, self.replay, primals)
-            view.results = current_builder().add(op.kind, primals, view.attributes)
+            view.results = self._note(op, current_builder().add(op.kind, primals, view.attributes))
             return view.results, as_results(rule(view, *tangents))
         return self.decomposed(op)
 
@@ -101,13 +107,14 @@ class Forward:
         return results, Block(joint.parameters, tuple(chosen(joint.ops, is_linear)), tuple(tangents))
 
     @contextlib.contextmanager
-    def again(self) -> Iterator[None]:
-        """What is added within the block has run before, so it prints nothing."""
-        before, self.replay.rule = self.replay.rule, without_prints
+    def again(self, kept: Iterable[tuple[Value, Value]] = ()) -> Iterator[None]:
+        """What is added within the block has run before, so it prints nothing, and may use values `kept` from then."""
+        before = self.replay.rule, self.kept
+        self.replay.rule, self.kept = without_prints, self.kept | dict(kept)
         try:
             yield
         finally:
-            self.replay.rule = before
+            self.replay.rule, self.kept = before
 
 
 def _useful(block: Block, count: int | None) -> set[Op]:

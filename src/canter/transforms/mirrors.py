@@ -39,8 +39,7 @@ def gather_back(x: Value, indices: Value, shape: Shape, dims: Mapping[str, Any])
         return ops.select(fits, gather(x, indices), 0)
     # A window may stick out in part, so it reads from a copy with a margin of zeros as wide as itself.
     margin = [size if axis in mapped else 0 for axis, size in enumerate(extent)]
-    zero, none = ops.constant(0, x.dtype), [0] * x.rank
-    padded = ops.pad(x, zero, edge_padding_low=margin, edge_padding_high=margin, interior_padding=none)
+    padded = ops.pad_with(x, 0, margin, margin)
     if not dtypes.is_a(indices.dtype, dtypes.SIGNED):
         indices = clamped(indices, vector_axis, [x.shape[axis] for axis in mapped])
     wide = ops.minimum(ops.cast(indices, dtypes.int64), ops.effects.LARGEST_SIZE)

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 from canter import ops
 from canter.program import Block, Op, Size, Value, rewrite, symbols_in
-from canter.transforms.common import adopt, without_prints
+from canter.transforms.common import VIEWS, adopt, without_prints
+from canter.transforms.markers import MARKERS
 
-# These cost nothing where they are used, and would take memory anywhere else.
-_VIEWS = {ops.literal, ops.size_tensor, ops.iota, ops.broadcast_in_dim, ops.reshape}
 # These cost less than writing a value and reading it back.
-_CHEAP = _VIEWS | {
+_CHEAP = VIEWS | {
     *(ops.add, ops.subtract, ops.multiply, ops.negate, ops.maximum, ops.minimum, ops.abs_, ops.convert),
     *(ops.compare, ops.select, ops.and_, ops.or_, ops.not_, ops.slice, ops.transpose, ops.stop_gradient),
+    *MARKERS,
 }
 
 
@@ -26,7 +26,7 @@ def split_scan(
     """
     invariant = _invariant(primal)
     adopt(op for op in primal.ops if op in invariant)
-    inside = [op for op in primal.ops if op not in invariant or op.kind in _VIEWS]
+    inside = [op for op in primal.ops if op not in invariant or op.kind in VIEWS]
     stored, repeated = _plan(primal, inside, linear.captures, carries)
     outputs = (*primal.results[carries:], *[x for x in stored if x not in primal.results[carries:]])
     body = rewrite(Block(primal.parameters, tuple(inside), primal.results[:carries] + outputs).pruned())
@@ -59,7 +59,7 @@ def _plan(body: Block, inside: list[Op], needed: Sequence[Value], carries: int) 
         return dict.fromkeys(x for x in state if x in used), inside
     wanted = set(needed)
     for op in reversed(inside):
-        if op.kind in _VIEWS and op.result in wanted:
+        if op.kind in VIEWS and op.result in wanted:
             wanted.update(op.operands)
     stored = dict.fromkeys(x for x in state if x in wanted)
     missing, repeated = set(state) - wanted, []

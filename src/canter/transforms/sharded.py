@@ -12,7 +12,7 @@ from canter.ops.sharding import Mesh, NamedSharding, PartitionSpec, constraint, 
 from canter.ops.sharding.exchange import reduce_along
 from canter.program import Block, Builder, Op, Size, Value, build, inline
 from canter.transforms.batching import BATCHED, REGION_BATCHED, Batched, Batcher, on_all
-from canter.transforms.common import chosen, or_zeros, spread, zeros
+from canter.transforms.common import VIEWS, chosen, or_zeros, spread, zeros
 from canter.transforms.dependence import SMOOTH
 from canter.transforms.forward import DERIVATIVES, REGION_DERIVATIVES, Forward, Pair
 from canter.transforms.reverse import REGION_TRANSPOSES, TRANSPOSES, Cotangents, Reverse
@@ -20,7 +20,6 @@ from canter.transforms.reverse import REGION_TRANSPOSES, TRANSPOSES, Cotangents,
 Layouts = Sequence[NamedSharding]
 
 _DIMENSIONS = ("all_gather_dim", "scatter_dimension", "split_dimension", "concat_dimension")
-_REPEATED = {ops.literal, ops.size_tensor, ops.iota, ops.broadcast_in_dim, ops.reshape}  # cheaper than keeping
 
 
 def _require_sum(op: Op) -> None:
@@ -128,7 +127,7 @@ def _split(
     A residual stays on its device, as one row of an array with a row for each.
     """
     mesh, count = op["mesh"], len(op.results)
-    repeated = tuple(each for each in primal.ops if each.kind in _REPEATED)
+    repeated = tuple(each for each in primal.ops if each.kind in VIEWS)
     linear = Block(linear.parameters, repeated + linear.ops, linear.results).pruned()
     is_read = [x in linear.captures for x in primal.parameters]
     kept = [x for x in linear.captures if x not in primal.parameters]

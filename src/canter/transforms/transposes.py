@@ -9,7 +9,7 @@ from typing import Any
 from canter import dtypes, ops
 from canter.ops.shapes import inverse_permutation, padded_size
 from canter.program import Op, Size, Value, sizes
-from canter.transforms.common import merge_axis, split_axis, zeros
+from canter.transforms.common import is_complex, merge_axis, split_axis, zeros
 from canter.transforms.index_ranges import clamped
 from canter.transforms.mirrors import gather_back, select_and_gather
 from canter.transforms.reverse import TRANSPOSES, Linear, not_linear
@@ -27,15 +27,6 @@ def _side(op: Op) -> int:
     return side
 
 
-def _pad(x: Value, low: Sequence[Size], high: Sequence[Size], interior: Sequence[Size] | None = None) -> Value:
-    gaps = [0] * x.rank if interior is None else interior
-    return ops.pad(x, ops.constant(0, x.dtype), edge_padding_low=low, edge_padding_high=high, interior_padding=gaps)
-
-
-def _is_complex(x: Value) -> bool:
-    return dtypes.is_a(x.dtype, dtypes.COMPLEX)
-
-
 TRANSPOSES.update({
     ops.add: lambda op, ct: (ct, ct),
     ops.subtract: lambda op, ct: (ct, -ct if isinstance(op.operands[1], Linear) else None),
@@ -44,7 +35,7 @@ TRANSPOSES.update({
     ops.convert: lambda op, ct: ops.cast(ct, op.operands[0].dtype),
     ops.reduce_precision: lambda op, ct: ops.reduce_precision(ct, **op.attributes),
     ops.real: lambda op, ct: ops.cast(ct, op.operands[0].dtype),
-    ops.imag: lambda op, ct: ops.complex_(0, -ct) if _is_complex(op.operands[0]) else None,
+    ops.imag: lambda op, ct: ops.complex_(0, -ct) if is_complex(op.operands[0]) else None,
     ops.complex_: lambda op, ct: (ops.real(ct), -ops.imag(ct)),
     ops.conj: lambda op, ct: ops.conj(ct),
     ops.reshape: lambda op, ct: ops.reshape(ct, shape=op.operands[0].shape),
@@ -91,14 +82,14 @@ def _broadcast_in_dim(op: Op, ct: Value) -> Value:
 def _slice(op: Op, ct: Value) -> Value:
     low, gaps = op["start_indices"], [stride - 1 for stride in op["strides"]]
     high = [size - padded_size(n, a, 0, gap) for size, n, a, gap in zip(op.operands[0].shape, ct.shape, low, gaps)]
-    return _pad(ct, low, high, gaps)
+    return ops.pad_with(ct, 0, low, high, gaps)
 
 
 def _unpadded(ct: Value, low: Sequence[Size], high: Sequence[Size], interior: Sequence[Size]) -> Value:
     if all(sizes.at_most(0, n) for n in (*low, *high)):
         starts, limits = low, [size - n for size, n in zip(ct.shape, high)]
     else:
-        ct = _pad(ct, [-n for n in low], [-n for n in high])
+        ct = ops.pad_with(ct, 0, [-n for n in low], [-n for n in high])
         starts, limits = [0] * ct.rank, list(ct.shape)
     return ops.slice(ct, start_indices=starts, limit_indices=limits, strides=[gap + 1 for gap in interior])
 
@@ -312,7 +303,7 @@ def _convolution(op: Op, ct: Value) -> tuple[Value | None, Value | None]:
 def _fft(op: Op, ct: Value) -> Value:
     (x,), lengths, last = op.operands, op["fft_length"], ct.rank - 1
     if op["fft_type"] == "RFFT":
-        whole = _pad(ct, [0] * ct.rank, [*[0] * last, lengths[-1] - ct.shape[-1]])
+        whole = ops.pad_to(ct, (*ct.shape[:-1], lengths[-1]))
         return ops.real(ops.fft(whole, fft_type="FFT", fft_length=lengths))
     if op["fft_type"] == "IRFFT":  # each frequency stands for itself and its mirror, but for zero and the middle one
         spectrum = ops.fft(ct, fft_type="RFFT", fft_length=lengths)
@@ -327,4 +318,4 @@ def _triangular_solve(op: Op, ct: Value) -> list[Value | None]:
     _linear_only(op, 1)
     a, turn = op.operands[0], op["transpose_a"]
     options = {**op.attributes, "transpose_a": "TRANSPOSE" if turn == "NO_TRANSPOSE" else "NO_TRANSPOSE"}
-    return [None, ops.triangular_solve(ops.conj(a) if turn == "ADJOINT" and _is_complex(a) else a, ct, **options)]
+    return [None, ops.triangular_solve(ops.conj(a) if turn == "ADJOINT" and is_complex(a) else a, ct, **options)]

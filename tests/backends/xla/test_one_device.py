@@ -1,5 +1,6 @@
 """Programs on one of XLA's devices. CANTER_TEST_DEVICE=gpu runs the same tests on a GPU."""
 
+import copy
 import os
 import subprocess
 import sys
@@ -75,6 +76,7 @@ def test_calls_follow_their_arrays_and_the_default_device(device):
 def test_eager_ops_and_gradients_stay_on_the_device(device):
     x = ct.device_put(ramp(2, 2), device)
     results = [x * 2, x.sum(axis=0), x[1], x.T @ x, ct.grad(lambda x: (x * x).sum())(x), ct.vmap(cnp.sum)(x)]
+    assert copy.deepcopy(x).device == device and type(ct.device_get([x])[0]) is np.ndarray
     h = ramp(2, 2)
     for result, expected in zip(results, [h * 2, h.sum(0), h[1], h.T @ h, 2 * h, h.sum(1)]):
         assert result.device == device

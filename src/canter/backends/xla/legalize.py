@@ -59,16 +59,7 @@ def _scatter_with_margins(operands: tuple[Value, ...], attributes: dict[str, Any
         indices = ops.expand(indices, vector_axis)
     shifts = ops.broadcast_in_dim(shifts, shape=indices.shape, broadcast_dimensions=[vector_axis])
     beyond = min(max(shape), dtypes.limits(indices.dtype)[1])  # capped there, no index wraps when it is shifted
-    padded = [
-        ops.pad(
-            x,
-            ops.constant(0, x.dtype),
-            edge_padding_low=margins,
-            edge_padding_high=margins,
-            interior_padding=[0] * x.rank,
-        )
-        for x in inputs
-    ]
+    padded = [ops.pad_with(x, 0, margins, margins) for x in inputs]
     results = ops.scatter(
         *padded, ops.cast(ops.minimum(indices, beyond), dtypes.int64) + shifts, *updates, **attributes
     )
