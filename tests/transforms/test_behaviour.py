@@ -57,7 +57,8 @@ EDGES = {
         lambda w: cnp.sum(ct.vmap(lambda a: lax.cond(a[0] > 0, lambda: cnp.sqrt(cnp.sqrt(a) @ w), a.sum))(SIGNED)),
         [0.0, 2], [0.25, 0.5]),
     "such a branch that no example takes": (
-        lambda x: cnp.sum(ct.vmap(lambda a: lax.cond(a > 0, lambda: cnp.sqrt(x[0]), lambda: a))(x)), [-1.0, -2], [1, 1]),
+        lambda x: cnp.sum(ct.vmap(lambda a: lax.cond(a > 0, lambda: cnp.sqrt(x[0]), lambda: a))(x)),
+        [-1.0, -2], [1, 1]),
     "a loop that is NaN for the examples that have left it": (
         lambda x: cnp.sum(ct.vmap(lambda a: lax.while_loop(lambda s: s > 0, lambda s: cnp.sqrt(s) - 3, a))(x)),
         [4.0, -1], [0.25, 1]),
