@@ -95,6 +95,8 @@ SYMBOLIC = {
     "fft": lambda x: ops.fft(x, fft_type="RFFT", fft_length=(M,)),
     "size from data": _counted,
     "scan": _scan,
+    "scan of perhaps no rows": lambda x: ops.loops.scan_with(lambda row: [-row], [], [ops.slice_axis(x, 0, 1, N)], N - 1),
+    "one bit spread": lambda x: ops.broadcast_to(ops.cast(x, ct.int1), (2, N, M)),
     "stop_gradient": lambda x: ops.stop_gradient(x) * x,
     "checkpoint": lambda x: ops.checkpoint(body=build(lambda: ops.tanh(x))),
     "composite": _composite,
@@ -115,7 +117,7 @@ def test_symbolic_programs_reload_unchanged(name):
         np.testing.assert_array_equal(actual, expected, strict=True)
 
 
-@pytest.mark.parametrize("name", sorted(SYMBOLIC.keys() - {"fft", "one bit"}))
+@pytest.mark.parametrize("name", sorted(SYMBOLIC.keys() - {"fft", "one bit", "one bit spread"}))
 def test_the_text_means_the_same_without_canter_attributes(name):
     program = build(SYMBOLIC[name], [ir.tensor((N, M), "float32")])
     stripped = text.print_program(program).replace("canter.", "other.")

@@ -17,6 +17,7 @@ from canter.program import Literal, Quantization, TensorType, TokenType, TupleTy
 from canter.text import literals
 from canter.text.scanner import QUOTED, WORD, Scanner, Source, identifier, quote
 from canter.text.syntax import (
+    STAND_INS,
     UNIT,
     Dense,
     DenseArray,
@@ -354,7 +355,7 @@ class _QuantizedElement(tuple[DType, Quantization]):
 
 def _spell_element(dtype: DType, scheme: Quantization | None) -> str:
     if scheme is None:
-        return _SPELLINGS[dtype]
+        return _SPELLINGS[STAND_INS.get(dtype, dtype)]
     pairs = [
         literals.spell_float(np.float64(scale)) + (f":{point}" if point else "")
         for scale, point in zip(scheme.scales, scheme.zero_points)

@@ -147,7 +147,10 @@ def _scan(exporter: FunctionExporter, op: Op, operands: list[Slot]) -> Sequence[
 
     marker = OpKind("canter.body", lambda *_, write: body.result_types, traits=Trait.VARIADIC | Trait.REPEATS)
     marked = build(functools.partial(marker, write=write_body), body.parameter_types)
-    loop = decomposition(op, body=marked)
+    # The loop's own checks get no location, since reading the text would give them another.
+    loop = decomposition(
+        Op(op.kind, op.operands, {**op.attributes, "body": marked}, [x.type for x in op.results], None)
+    )
     if not any(each.kind is marker for each in loop.walk()):  # the loop is known to take no step
         return exporter.decomposed(op, operands)
     index = exporter.number(0, dtypes.int32)

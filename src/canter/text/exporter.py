@@ -97,13 +97,13 @@ def stands_alone(block: Block) -> bool:
     return symbols_in((*block.parameter_types, *block.walk())) <= known
 
 
-def decomposition(op: Op, **changes: Any) -> Block:
+def decomposition(op: Op) -> Block:
     if op.kind.decompose is None:
         raise UnsupportedError(f"StableHLO has no spelling for the op {op.kind.name}")
     with Builder() as builder:
         builder.location = op.location
         parameters = [builder.parameter(x.type) for x in op.operands]
-        return builder.finish(as_results(op.kind.decompose(*parameters, **{**op.attributes, **changes})))
+        return builder.finish(as_results(op.kind.decompose(*parameters, **op.attributes)))
 
 
 class FunctionExporter(Arithmetic):

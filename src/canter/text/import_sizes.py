@@ -54,7 +54,8 @@ def read_dynamic(importer: FunctionImporter, node: Node, spelling: str = "") -> 
     for key, slot in zip(keys, node.operands[count:]):
         items = _elements(importer, slot, key)
         if key == "shape":
-            require(len(items) == types[-1].rank, f"there are {len(items)} sizes for {spell(types[-1])}", ShapeError)
+            if len(items) != types[-1].rank:
+                raise ShapeError(f"there are {len(items)} sizes for {spell(types[-1])}")
             items = [n if type(n) is int and isinstance(x, Value) else x for x, n in zip(items, types[-1].shape)]
         found = [_as_size(importer, item, key in dynamic.SIGNED_SIZES) for item in items]
         attributes[key] = [found[0] if key == "k" else None, found, [*zip(found[::2], found[1::2])]][
