@@ -26,7 +26,7 @@ COUNTS = {
 KERNELS = {
     tuned.blocked_product: "codegen.products.micro_kernel",
     tuned.byte_product: "legalize.contractions._byte_product",
-    tuned.narrow_weights: "legalize.narrow_weights._run",
+    tuned.narrow_weights: "legalize.narrow_weights._panels",
     tuned.winograd: "legalize.convolutions._winograd",
     tuned.transposed_convolution: "legalize.convolutions._by_phases",
     tuned.attention: "planning.grouping._overlap_memory",

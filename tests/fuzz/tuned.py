@@ -86,7 +86,7 @@ def byte_product(g):
 @tuned
 def narrow_weights(g):
     """Weights that are stored in few bits, with a scale for each column or for each block of the depth."""
-    blocks, block, columns = g.choice([1, 2, 5]), g.choice([8, 9, 16, 32, 64]), g.choice([1, 10, 64, 65, 200])
+    blocks, block, columns = g.choice([1, 2, 5, 19]), g.choice([8, 9, 16, 24, 32, 256]), g.choice([1, 10, 64, 65, 200])
     stored = _allowed(g, "int8", "int8", "uint8", "int4", "int4", "uint4", "int2", "bfloat16", "float16", "float8_e5m2")
     dtype, shape = _allowed(g, "float32"), (blocks * block, columns)
     weights = g.note(ops.cast(g.regular(_matrices(g, shape, stored)), dtype))
@@ -95,7 +95,7 @@ def narrow_weights(g):
     if g.chance(0.8):
         scales = ops.reshape(ops.expand(_matrices(g, [blocks, columns], dtype), 1, block), shape=shape)
         weights = g.note(weights * scales, g.errors[weights] * g.magnitude(scales), ulps=2)
-    return _product(g, g.input([_size(g, 1, 1, 1, 1, 3, 40), shape[0]], dtype), weights)
+    return _product(g, g.input([_size(g, 1, 1, 1, 3, 40, 200), shape[0]], dtype), weights)
 
 
 @tuned

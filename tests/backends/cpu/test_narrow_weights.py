@@ -1,11 +1,13 @@
 import numpy as np
 import pytest
+from cpu_targets import native
 
 import canter as ct
 import canter.numpy as cnp
 from canter.backends.cpu import lowered, target
 
 RNG = np.random.default_rng(0)
+X86 = ["sse2", "avx2"]
 
 
 def narrow(dtype, depth=48):
@@ -28,21 +30,37 @@ EXPANSIONS = {
     "transposed": (lambda xp, q, s, z: (wide(q.T).reshape(70, 3, 16) * s.T[..., None]).reshape(70, 48).T, "int4"),
     "interleaved": (lambda xp, q, s, z: (wide(q).reshape(16, 3, 70) * s).reshape(48, 70), "int4"),
     "zero points": (lambda xp, q, s, z: wide(q.astype(np.int32) - z[0].astype(np.int32)) * s[0], "uint4"),
+    "float zero points": (lambda xp, q, s, z: (wide(q) - xp.repeat(s, 16, 0)) * s[0], "uint4"),
+    "wrapped": (lambda xp, q, s, z: wide(q.astype(np.uint16)) / 1e4, "int4"),
+    "in bfloat16": (lambda xp, q, s, z: wide(q.astype(ct.bfloat16) * xp.repeat(s, 16, 0).astype(ct.bfloat16)), "int4"),
+    "booleans": (lambda xp, q, s, z: wide(q > 0), "int8"),
     "two tables": (lambda xp, q, s, z: wide(q) * wide(z), "int4"),
 }
 
 
-@pytest.mark.parametrize("name", EXPANSIONS)
-def test_one_row_times_expanded_weights(name):
+@pytest.mark.parametrize(("name", "target"), [(x, "host") for x in EXPANSIONS] + [("by block", x) for x in X86])
+def test_rows_times_expanded_weights(name, target):
     expand, dtype = EXPANSIONS[name]
-    weights, x = (narrow(dtype), SCALES, narrow(dtype)), RNG.normal(size=(1, 48)).astype(np.float32)
-    f = ct.trace(lambda w, x: x @ expand(cnp, *w), args=[weights, ct.InputInfo(x.shape, x.dtype)])
-    np.testing.assert_allclose(f(x), x @ expand(np, *weights), rtol=1e-5, atol=1e-4)
+    weights = narrow(dtype), SCALES, narrow(dtype)
+    f = ct.trace(lambda w, x: x @ expand(cnp, *w), args=[weights, ct.InputInfo(((0, 1, 300), 48), np.float32)])
+    run = native(f, target)
+    for rows in (0, 1, 2, 211):
+        x = RNG.normal(size=(rows, 48)).astype(np.float32)
+        np.testing.assert_allclose(run(x)[0], x @ expand(np, *weights), rtol=1e-5, atol=1e-4)
 
 
+@pytest.mark.parametrize("dtype", ["int8", "int4"])
+def test_a_convolution_with_quantized_weights(dtype):
+    w, x = (RNG.normal(size=shape).astype(np.float32) for shape in ((20, 64, 3, 2), (2, 64, 9, 7)))
+    f = ct.trace(lambda w, x: ct.lax.conv(x, w, (2, 1), "SAME"), args=[w, ct.InputInfo(x.shape, x.dtype)])
+    f = ct.quantize_weights(f, dtype)
+    np.testing.assert_allclose(f(x), f.evaluate(x), atol=1e-4)
+
+
+@pytest.mark.parametrize("rows", [1, 100, (1, 8, 100)])
 @pytest.mark.parametrize(("dtype", "bytes_each"), [("int8", 1.1), ("int4", 0.7)])
-def test_quantized_weights_stay_narrow(dtype, bytes_each):
+def test_quantized_weights_stay_narrow(dtype, bytes_each, rows):
     w = RNG.normal(size=(256, 512)).astype(np.float32)
-    f = ct.quantize_weights(ct.trace(lambda w, x: x @ w, args=[w, ct.InputInfo((1, 256), w.dtype)]), dtype)
+    f = ct.quantize_weights(ct.trace(lambda w, x: x @ w, args=[w, ct.InputInfo((rows, 256), w.dtype)]), dtype)
     stored = lowered.lower(f.program, len(f.weights), target.host())[0].preparation.results
     assert sum(x.type.size * x.dtype.itemsize for x in stored) < bytes_each * w.size

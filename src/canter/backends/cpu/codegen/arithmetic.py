@@ -12,8 +12,8 @@ from canter import dtypes, ops
 from canter.backends.cpu.codegen import numbers, vector_math
 from canter.backends.cpu.codegen.numbers import Complex, Element, joined, parts
 from canter.backends.cpu.codegen.vector_math import from_libm
-from canter.backends.cpu.llvm import I1, Reg, Scalar
-from canter.backends.cpu.planning.expressions import Apply
+from canter.backends.cpu.llvm import I1, Function, Reg, Scalar
+from canter.backends.cpu.planning.expressions import Apply, Constant, Expr, walk
 from canter.dtypes import DType
 from canter.program import OpKind
 
@@ -162,3 +162,13 @@ def apply(node: Apply, operands: Sequence[Element]) -> Element:
     else:
         result = _table(dtype)[kind](*[numbers.decode(x, dtype) for x in operands], **node.attributes)
     return numbers.encode(result, node.dtype)
+
+
+def compute(code: Function, root: Expr, known: dict[Expr, Element]) -> Element:
+    """An expression of arithmetic alone, given its arguments."""
+    for node in walk([root]):
+        if isinstance(node, Constant):
+            known[node] = numbers.constant(code, node.value, node.dtype)
+        elif isinstance(node, Apply):
+            known[node] = apply(node, [known[operand] for operand in node.operands])
+    return known[root]

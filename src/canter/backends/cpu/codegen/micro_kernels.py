@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from enum import auto
 
-from canter.backends.cpu.llvm import I64, PTR, Module, Scalar
+from canter.backends.cpu.llvm import I64, PTR, Function, Module, Reg, Scalar
 from canter.backends.cpu.runtime.layout import Positions
 from canter.backends.cpu.target import Tile
 
@@ -43,9 +44,13 @@ def micro_kernel(module: Module, scalar: Scalar, tile: Tile, width: int, group: 
         totals, factors = iter(sums), (code.load(row.offset(along), scalar) for row in rows)
         updated = [column.dot(factor, next(totals), group) for factor in factors for column in columns]
         k.carry = [along + left_step, wanted.offset(ahead_step), *updated]
-    # Each chunk of the depth is summed from zero, which rounds less than one long sum would.
-    with code.when(resumes.ne(0), k.carry[2:]) as results:
-        results[:] = [value + code.load(place, scalar, lanes) for place, value in zip(places, results)]
+    store_tile(code, places, k.carry[2:], resumes)
+    return name
+
+
+def store_tile(code: Function, places: Sequence[Reg], sums: Sequence[Reg], resumes: Reg) -> None:
+    """Each chunk of the depth is summed from zero and then added, which rounds less than one long sum would."""
+    with code.when(resumes.ne(0), sums) as results:
+        results[:] = [value + code.load(place, value.scalar, value.lanes) for place, value in zip(places, results)]
     for place, value in zip(places, results):
         code.store(place, value)
-    return name

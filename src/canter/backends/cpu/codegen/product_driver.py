@@ -11,10 +11,12 @@ from canter.backends.cpu.codegen.micro_kernels import LINE, Sweep
 from canter.backends.cpu.llvm import I64, PTR, Module, Reg, divide
 from canter.backends.cpu.runtime.layout import Positions
 
-NAME = "product"
 MOST_ROWS = 192
 MOST_TILE_ROWS = 8
 MOST_PANEL_BYTES = 256
+# The part of a panel that every tile of a block rereads. With the next part, which is being prefetched, and with a
+# block of the left operand, it fits an L2 cache of 1 MB.
+CHUNK_BYTES = 128 << 10
 
 
 class Field(Positions):
@@ -26,6 +28,10 @@ class Field(Positions):
     PANEL_BYTES = auto()  # of one step along a packed panel
     BY_ROWS = auto()  # a unit of work is a row; otherwise it is one panel of one block of rows
     LEFT_IN_SCRATCH = auto()
+    # For narrow weights, whose depth is counted in blocks. With one row, the row kernel replaces all the others.
+    BLOCK_DEPTH = auto()
+    EXPANDER = auto()
+    ROW_KERNEL = auto()
     # Where each list starts among the arguments; it ends where the next starts.
     BATCH_LOOPS = auto()  # from the innermost: the cells of its extent, its left step and its right step
     ROW_LOOPS = auto()
@@ -51,11 +57,12 @@ class Field(Positions):
 
 
 class _Driver:
-    def __init__(self, module: Module) -> None:
-        self.code = code = module.function(NAME, None, PTR, PTR, I64, I64, PTR, I64)
+    def __init__(self, module: Module, name: str, is_narrow: bool) -> None:
+        self.code = code = module.function(name, None, PTR, PTR, I64, I64, PTR, I64)
         self.frame, self.words, self.first, self.end, self.scratch, self.scratch_row = code.parameters
         self.offsets, self.sweep = code.stack(8 * (MOST_ROWS + MOST_TILE_ROWS)), code.stack(8 * len(Sweep))
         self.tiles = code.stack((MOST_ROWS + MOST_TILE_ROWS) * MOST_PANEL_BYTES)
+        self.expanded = code.stack(CHUNK_BYTES) if is_narrow else None
 
     def __getitem__(self, field: int) -> Reg:
         """Loaded where it is used: there are too many to keep in registers across the calls."""
@@ -74,7 +81,10 @@ class _Driver:
 
     def write(self) -> None:
         code, by_rows = self.code, self[Field.BY_ROWS].ne(0)
-        self.sweep[Sweep.LEFT_STEP], self.sweep[Sweep.RIGHT_STEP] = self[Field.LEFT_STEP], self[Field.RIGHT_STEP]
+        steps = (
+            (self[Field.LEFT_STEP], self[Field.RIGHT_STEP]) if self.expanded is None else (4, self[Field.PANEL_BYTES])
+        )
+        self.sweep[Sweep.LEFT_STEP], self.sweep[Sweep.RIGHT_STEP] = steps
         with code.loop(self.first, self.end) as units:
             length = by_rows.select(self[Field.ROWS], self[Field.PANELS])
             outer, start = divide(units.index, length)
@@ -96,10 +106,7 @@ class _Driver:
         in_scratch = self.scratch.to(I64) - self.scratch_row * self[Field.LEFT_ROW_BYTES]
         left += self[Field.LEFT] + self[Field.LEFT_START] + self[Field.LEFT_IN_SCRATCH] * in_scratch
         right += self[Field.RIGHT] + self[Field.RIGHT_START]
-        # While one panel is in use its tiles prefetch a share of the next each, which follows it in memory.
-        is_packed = self[Field.RIGHT_STEP].eq(self[Field.PANEL_BYTES])
-        share = divide(self[Field.PANEL_BYTES] * tile_rows, count)[0] + 1
-        sweep[Sweep.AHEAD_STEP] = is_packed.select(share.min(2 * LINE), 0)
+        sweep[Sweep.AHEAD_STEP] = self._prefetch_step(count)
         windows, run = self[Field.WINDOWS].max(1), self[Field.RUN] * self[Field.WINDOWS].min(1)
         is_single = windows.eq(1) & (run <= self[Field.CHUNK])
         with (
@@ -113,6 +120,8 @@ class _Driver:
             depth, column = (run - chunk.index).min(self[Field.CHUNK]), panel.index * self[Field.WIDTH]
             columns = (self[Field.COLUMNS] - column).min(self[Field.WIDTH])
             sweep[Sweep.RESUMES], sweep[Sweep.AHEAD] = window.index | chunk.index, b + depth * self[Field.RIGHT_STEP]
+            is_last = (window.index + 1).eq(windows) & (chunk.index + depth).eq(run)
+            b, depth = self._expand(b, depth)
             with code.loop(0, count, tile_rows) as tile:
                 rows = (count - tile.index).min(tile_rows)
                 out = self.tiles.offset(is_single.select(0, tile.index) * self[Field.PANEL_BYTES])
@@ -120,13 +129,28 @@ class _Driver:
                     self._kernel(rows, columns), None, a, self.offsets.offset(tile.index, I64), b, depth, out, sweep
                 )
                 sweep[Sweep.AHEAD] += depth * sweep[Sweep.AHEAD_STEP]
-                with code.when((window.index + 1).eq(windows) & (chunk.index + depth).eq(run)):
-                    row, arguments = (
-                        batch * self[Field.ROWS] + first_row + tile.index,
-                        self.words.offset(self[Field.EPILOGUE_ARGUMENTS], I64),
-                    )
+                with code.when(is_last):
+                    row = batch * self[Field.ROWS] + first_row + tile.index
+                    arguments = self.words.offset(self[Field.EPILOGUE_ARGUMENTS], I64)
                     place = (row, row + rows, self.scratch, self.scratch_row)
                     code.call(self[Field.EPILOGUE].to(PTR), None, self.frame, arguments, *place, out, column, columns)
+
+    def _prefetch_step(self, rows: Reg) -> Reg:
+        """While one panel is in use its tiles prefetch a share of the next each, which follows it in memory."""
+        step = self[Field.RIGHT_STEP]
+        if self.expanded is not None:
+            return divide(step * self[Field.TILE_ROWS], rows * self[Field.BLOCK_DEPTH])[0] + 1
+        share = divide(step * self[Field.TILE_ROWS], rows)[0] + 1
+        return step.eq(self[Field.PANEL_BYTES]).select(share.min(2 * LINE), 0)
+
+    def _expand(self, panel: Reg, depth: Reg) -> list[Reg]:
+        """The chunk of a panel that the micro-kernels read, and its depth."""
+        if self.expanded is None:
+            return [panel, depth]
+        with self.code.when(self[Field.ROWS] > 1, [panel, depth]) as chunk:
+            self.code.call(self[Field.EXPANDER].to(PTR), None, panel, depth, self.expanded)
+            chunk[:] = self.expanded.to(I64), depth * self[Field.BLOCK_DEPTH]
+        return chunk
 
     def _kernel(self, rows: Reg, columns: Reg) -> Reg:
         """The last in the list that covers the tile."""
@@ -135,10 +159,14 @@ class _Driver:
         with code.loop(first + 3, is_whole.select(0, self[Field.EPILOGUE_ARGUMENTS]), 3, [words[first + 2]]) as each:
             covers = (rows <= words[each.index]) & (columns <= words[each.index + 1])
             each.carry = [covers.select(words[each.index + 2], each.carry[0])]
-        return each.carry[0].to(PTR)
+        (chosen,) = each.carry
+        if self.expanded is not None:
+            chosen = (self[Field.ROWS] > 1).select(chosen, self[Field.ROW_KERNEL])
+        return chosen.to(PTR)
 
 
-def driver(module: Module) -> str:
-    if NAME not in module.functions:
-        _Driver(module).write()
-    return NAME
+def driver(module: Module, is_narrow: bool) -> str:
+    name = "narrow_product" if is_narrow else "product"
+    if name not in module.functions:
+        _Driver(module, name, is_narrow).write()
+    return name

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from canter.backends.cpu.codegen import numbers
+from canter.backends.cpu.codegen import narrow_kernels, numbers
 from canter.backends.cpu.codegen.elements import Point, StageFunction
 from canter.backends.cpu.codegen.micro_kernels import micro_kernel
 from canter.backends.cpu.codegen.nests import State, divides, segments, store_all, unravel, vector_loop
-from canter.backends.cpu.codegen.product_driver import MOST_ROWS, Field
+from canter.backends.cpu.codegen.product_driver import CHUNK_BYTES, MOST_ROWS, Field
 from canter.backends.cpu.codegen.schedule import merged, natural_lanes
 from canter.backends.cpu.llvm import I64, PTR, Module
 from canter.backends.cpu.planning.expressions import Buffer, Load
@@ -20,10 +20,7 @@ from canter.program import Size, sizes
 
 THREADS = sizes.Symbol("threads!", 1, 2)  # the frame holds it
 
-# The part of a panel that every tile of a block rereads, and the block of the left operand that every panel
-# rereads. Together with the next part, which is being prefetched, they fit an L2 cache of 1 MB.
-CHUNK_BYTES = 128 << 10
-BLOCK_BYTES = 384 << 10
+BLOCK_BYTES = 384 << 10  # of the left operand, which every panel rereads
 STREAMED_ELEMENTS = 1 << 17
 ROW_MULTIPLE = 24  # of every tile's rows
 
@@ -74,11 +71,23 @@ class ProductWriter:
         narrow = [Tile(max(heights), n) for n in range(most_vectors - 1, 0, -1) if not sizes.differ(last, n)]
         return [Tile(height, most_vectors) for height in sorted(heights, reverse=True)] + narrow
 
+    def _narrow_kernels(self, name: str) -> dict[Field, str | int]:
+        """Those that the number of rows may call for."""
+        functions: dict[Field, str | int] = {Field.EXPANDER: 0, Field.ROW_KERNEL: 0}
+        expansion, vectors = self.product.expansion, self.product.tile.vectors
+        if expansion and not sizes.at_most(self.rows, 1):
+            functions[Field.EXPANDER] = narrow_kernels.expander(self.module, f"{name}_expander", expansion, vectors)
+        if expansion and not sizes.differ(self.rows, 1):
+            functions[Field.ROW_KERNEL] = narrow_kernels.row_kernel(self.module, f"{name}_row", expansion, vectors)
+        return functions
+
     def arguments(self, name: str, scratch: Collection[Buffer]) -> list[tuple[str, Any]]:
         """Write the epilogue under this name, and return what the driver wants."""
         product, size = self.product, self.scalar.bytes
         left, right = both = product.left.index, product.right.index
-        *windows, run = merged(product.depth, both) or [_ONCE]
+        block = int(product.depth[-1].extent) if product.expansion else 1
+        *windows, run = merged(product.depth[:-1] if product.expansion else product.depth, both) or [_ONCE]
+        longest = CHUNK_BYTES // (self.width * size * block)
 
         def loops(spans: Sequence[Span]) -> list[tuple[str, Any]]:
             return [
@@ -110,6 +119,8 @@ class ProductWriter:
             Field.PANEL_BYTES: self.width * size,
             Field.BY_ROWS: int(self.by_rows),
             Field.LEFT_IN_SCRATCH: int(in_scratch),
+            Field.BLOCK_DEPTH: block,
+            **self._narrow_kernels(name),
             Field.LEFT_START: left.offset * size,
             Field.RIGHT_START: right.offset * size,
             Field.ROWS: self.rows,
@@ -120,7 +131,7 @@ class ProductWriter:
             Field.BLOCK_ROWS: self.block_rows,
             Field.WINDOWS: extent(windows),
             Field.RUN: run.extent,
-            Field.CHUNK: _at_least_one(_ceildiv(run.extent, _ceildiv(run.extent, CHUNK_BYTES // (self.width * size)))),
+            Field.CHUNK: _at_least_one(_ceildiv(run.extent, _ceildiv(run.extent, longest))),
             Field.LEFT_STEP: left.stride(run.var) * size,
             Field.RIGHT_STEP: (right.stride(run.var) if run is not _ONCE else self.width) * size,
         }

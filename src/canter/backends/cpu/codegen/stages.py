@@ -16,7 +16,7 @@ from canter.backends.cpu.codegen.sorting import write_sort
 from canter.backends.cpu.llvm import Module
 from canter.backends.cpu.planning.expressions import Buffer, Expr
 from canter.backends.cpu.planning.index import Index, Part
-from canter.backends.cpu.planning.stages import Nest, Product, Reduction, Sort, Stage, Store
+from canter.backends.cpu.planning.stages import Expansion, Nest, Product, Reduction, Sort, Stage, Store
 from canter.program import Size, sizes
 
 GRAIN = 64  # elements; threads then share no cache line, and a range is whole vectors
@@ -51,7 +51,7 @@ def _structure(stage: Stage, scratch: Collection[Buffer]) -> tuple[Any, list[Buf
                 return tuple(item.items())
             case np.generic():
                 return item.tobytes()
-            case Expr() | Part() | Store() | Reduction() | Nest() | Product() | Sort():
+            case Expr() | Part() | Store() | Reduction() | Nest() | Product() | Expansion() | Sort():
                 ordered = describe(item.nodes) if isinstance(item, Nest) else ()  # so that recursion stays shallow
                 fields = [describe(getattr(item, name)) for name in item.__dataclass_fields__ if name != "sources"]
                 if isinstance(item, Expr):
@@ -83,7 +83,8 @@ class StageCompiler:
         name = f"{type(stage).__name__.lower()}_{len(self._known)}"
         if isinstance(stage, Product):
             writer = ProductWriter(self.module, stage, by_rows=rows is not None)
-            return Compiled(driver(self.module), writer.arguments(name, scratch), writer.units, writer.unit_cycles, 1)
+            function_name = driver(self.module, is_narrow=stage.expansion is not None)
+            return Compiled(function_name, writer.arguments(name, scratch), writer.units, writer.unit_cycles, 1)
         function, grain = StageFunction(self.module, name, scratch), 1
         if isinstance(stage, Sort):
             write_sort(function, stage)

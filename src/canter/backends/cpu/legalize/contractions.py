@@ -63,15 +63,18 @@ def _dot_general(legalizer: Legalizer, lhs: Value, rhs: Value, *, dtype: DType |
         and {lhs.dtype, rhs.dtype} <= {int8, uint8}
         and not legalizer.target.is_arm
     )
-    # One row reads each weight once, so narrow weights are best read as they are and expanded in registers.
-    is_narrow = m == 1 and not is_bytes and narrow_weights.is_widened(b)
-    if (
+    is_narrow = not is_bytes and narrow_weights.is_widened(b)
+    is_matrix = work == dtypes.float32 and sizes.product(batch) == 1 and b.type.is_static and n != 0
+    if n == 1 or is_tiny:
+        result = _multiply_and_sum(a, b, len(batch), len(rows), len(columns))
+    elif (
         is_narrow
-        and sizes.product(batch) == 1
-        and (row := narrow_weights.row_product(legalizer, ops.reshape(a, shape=(k,)), ops.reshape(b, shape=(k, n))))
+        and is_matrix
+        and legalizer.is_fixed(rhs)
+        and (narrow := narrow_weights.product(legalizer.target, a, ops.reshape(b, shape=(k, n)), len(depth)))
     ):
-        result = row
-    elif n == 1 or is_tiny or is_narrow or (m == 1 and not is_bytes and is_along_depth):
+        result = narrow
+    elif m == 1 and (is_narrow or (is_along_depth and not is_bytes)):  # rather than pack what is read once
         result = _multiply_and_sum(a, b, len(batch), len(rows), len(columns))
     elif is_bytes:
         result = _byte_product(

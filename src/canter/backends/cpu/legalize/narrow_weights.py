@@ -1,27 +1,24 @@
-"""One row times weights that are expanded from a narrow type, as quantized ones are.
+"""Products with weights that are expanded from a narrow type, as quantized and half-precision ones are.
 
-One row reads each weight once, so its time is that of the memory traffic. The narrow values are therefore laid out as
-panels, with four bits each where they fit, and the program's own arithmetic expands them in registers.
+The narrow values are laid out as panels, with four bits each where they fit, and the program's own arithmetic expands
+them as they are used. That saves memory, and with few rows time too, which is then that of the memory traffic.
 """
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from canter import dtypes, ops
 from canter.backends.cpu import primitives
-from canter.dtypes import int8, int32
+from canter.backends.cpu.target import Target
+from canter.dtypes import float32, int8, int32, uint8
 from canter.ops.bits import width
-from canter.program import Op, Value, sizes, symbols_in
+from canter.program import Op, TensorType, Value, build, sizes, symbols_in
 
-if TYPE_CHECKING:
-    from canter.backends.cpu.legalize import Legalizer
-
-PANEL_VECTORS = 4  # the most that a light sum keeps in flight, so a panel is read in one pass
-SHORTEST_BLOCK = 8
+SHORTEST_BLOCK = 8  # any shorter, and the tables would take as much room as the values save
+LONGEST_BLOCK = 128
 _VIEWS = (ops.transpose, ops.reshape, ops.broadcast_in_dim, ops.slice)
 
 
@@ -36,18 +33,29 @@ def is_widened(x: Value, depth: int = 8) -> bool:
     return any(is_widened(each, depth - 1) for each in x.op.operands if sizes.at_most(x.type.size, each.type.size))
 
 
-def _rebuilt(x: Value, change: Callable[[Value], Value], views: tuple[Op, ...] = ()) -> Value:
-    """The expansion with its views moved before its arithmetic, and `change` applied to what that arithmetic reads."""
+def _views_first(x: Value, parts: dict[Value, None], views: tuple[Op, ...] = ()) -> Value:
+    """The expansion with its views moved before its arithmetic. What that arithmetic reads is added to `parts`."""
     if x.op and is_widened(x):
         if x.op.kind in _VIEWS:
-            return _rebuilt(x.op.operands[0], change, (x.op, *views))
-        operands = [_rebuilt(each, change, views) if each.rank else each for each in x.op.operands]
-        if x.op.kind is not ops.convert:  # a conversion takes whatever type holds its operand's values
-            operands = [ops.cast(new, old.dtype) for new, old in zip(operands, x.op.operands)]
-        return x.op.kind(*operands, **x.op.attributes)
+            return _views_first(x.op.operands[0], parts, (x.op, *views))
+        return x.op.kind(*[_views_first(each, parts, views) for each in x.op.operands], **x.op.attributes)
     for view in views:
         x = view.kind(x, **view.attributes)
-    return change(x)
+    parts[x] = None
+    return x
+
+
+def _on_scalars(x: Value, given: dict[Value, Value]) -> Value:
+    """The expansion of one element, given its parts in any types that hold their values."""
+    if x in given:
+        return given[x]
+    if (number := ops.known_scalar(x)) is not None:
+        return ops.constant(number, x.dtype)
+    assert x.op
+    operands = [_on_scalars(each, given) for each in x.op.operands]
+    if x.op.kind is not ops.convert:
+        operands = [ops.cast(new, old.dtype) for new, old in zip(operands, x.op.operands)]
+    return x.op.kind(*operands, **x.op.attributes)
 
 
 def _run(x: Value, axis: int) -> int:
@@ -70,45 +78,93 @@ def _run(x: Value, axis: int) -> int:
     return math.gcd(run, shape[axis])
 
 
-def row_product(legalizer: Legalizer, row: Value, weights: Value) -> Value | None:
-    """`row[k] @ weights[k, n]`, or None if the weights are not fixed, with scales that blocks of the depth share."""
-    if not (weights.type.is_static and weights.type.size and legalizer.is_fixed(weights)):
+def _without_factor(weights: Value, fits: Callable[[Value], bool]) -> tuple[Value, Value | None]:
+    """The weights but for a last factor that fits, and that factor. It can be applied to sums instead."""
+    if weights.op and weights.op.kind is ops.multiply:
+        for rest, factor in (weights.op.operands, weights.op.operands[::-1]):
+            if fits(factor):
+                return rest, factor
+    return weights, None
+
+
+def _read_by(x: Value, parts: dict[Value, None]) -> list[Value]:
+    """The parts that an expansion reads, but for plain numbers."""
+    if ops.known_scalar(x) is not None:
+        return []
+    if x in parts or x.op is None:
+        return [x]
+    return list(dict.fromkeys(part for operand in x.op.operands for part in _read_by(operand, parts)))
+
+
+def _as_words(table: Value) -> Value:
+    return table if table.dtype.itemsize == 4 else ops.cast(table, float32)
+
+
+def _nibble_words(values: Value) -> Value:
+    """Eight neighbours along the depth in each word, the first lowest. Each is counted from the type's least value."""
+    depth, columns = values.shape
+    natural = ops.cast(ops.cast(values, int8) - dtypes.limits(values.dtype)[0], uint8)
+    pairs = ops.slice_axis(natural, 0, 0, depth, 2) | ops.slice_axis(natural, 0, 1, depth, 2) << 4
+    return primitives.words(ops.move_axis(ops.reshape(pairs, shape=(depth // 8, 4, columns)), 1, 2))
+
+
+def _nibble(word: Value, place: int, least: int) -> tuple[Value, Value]:
+    """As an integer and as a float. The float leaves it in place, under an exponent that makes its unit 1."""
+    half, bit = word >> 16 if place >= 4 else word, place % 4 * 4
+    number = ops.bitcast(half & 15 << bit | 150 - bit << 23, float32) - (2 ** (23 - bit) - least)
+    return (word >> 4 * place & 15) + least, number
+
+
+def _panels(values: Value, tables: Sequence[Value], blocks: int, lanes: int) -> Value:
+    """[panels, blocks, lines, lanes] of words, from values of [depth, columns] and tables of [blocks, columns]."""
+    (depth, columns), rows = list[Any](values.shape), 4 // values.dtype.itemsize
+    count, lines = -(-columns // lanes), depth // blocks // rows
+    values = ops.reshape(ops.pad_to(values, (depth, count * lanes)), shape=(blocks, lines, rows, count, lanes))
+    values = primitives.words(ops.reshape(ops.move_axis(values, 2, 3), shape=(blocks, lines, count * lanes, rows)))
+    heads = [ops.expand(ops.pad_to(ops.bitcast(x, int32), (blocks, count * lanes)), 1) for x in tables]
+    return primitives.pack(ops.concatenate(*heads, values, dimension=1), batch=0, width=lanes)
+
+
+def product(target: Target, left: Value, weights: Value, summed: int) -> Value | None:
+    """[rows..., depth...] times fixed float32 weights of [depth, columns], where the depth has `summed` dimensions.
+
+    None unless the weights come from one narrow array, and from tables that are constant along blocks of the depth.
+    """
+    (depth, columns), parts = list[Any](weights.shape), dict[Value, None]()
+    rows, (*windows, run) = left.shape[:-summed], list[Any](left.shape[-summed:])
+    weights, last_scale = _without_factor(_views_first(weights, parts), lambda x: x in parts and _run(x, 0) == depth)
+    weights, scale = _without_factor(weights, lambda x: x in parts and _run(x, 0) > 1)
+    tables = _read_by(weights, parts)
+    if len(narrow := [x for x in tables if _run(x, 0) == 1]) != 1:
         return None
-    parts: dict[Value, Value] = {}
-    weights = _rebuilt(weights, lambda x: parts.setdefault(x, x))
-    depth, columns = list[Any](weights.shape)
-    narrow = [x for x in parts if _run(x, 0) == 1]
-    block = math.gcd(depth, *[_run(x, 0) for x in parts if x not in narrow])
-    if block < SHORTEST_BLOCK or any(x.dtype.itemsize >= weights.dtype.itemsize for x in narrow):
+    (values,) = narrow
+    tables = [x for x in tables if x is not values] + ([scale] if scale else [])
+    block = math.gcd(run, LONGEST_BLOCK, *[_run(x, 0) for x in tables])
+    if block < SHORTEST_BLOCK or values.dtype.itemsize > 2 or any(x.dtype.itemsize > 4 for x in tables):
         return None
-    # Integers of up to four bits go two to a byte: the first half of a block low, and the second half high.
-    is_nibbles = block % 2 == 0 and all(dtypes.is_a(x.dtype, dtypes.INTEGER) and width(x.dtype) <= 4 for x in narrow)
-    halves, lanes = 1 + is_nibbles, PANEL_VECTORS * legalizer.target.lanes(row.dtype.itemsize)
-    shape = (-(-columns // lanes), depth // block, block // halves, lanes)
+    is_nibbles = dtypes.is_a(values.dtype, dtypes.INTEGER) and width(values.dtype) <= 4
+    stored = _nibble_words(values) if is_nibbles else ops.cast(values, int8) if values.dtype.kind == "b" else values
+    entries = [_as_words(ops.slice_axis(x, 0, 0, depth, block)) for x in tables]
 
-    def half_of(x: Value, half: int) -> Value:
-        x = ops.reshape(x, shape=(shape[1], halves, shape[2], *x.shape[1:]))
-        return ops.reshape(ops.slice_axis(x, 1, half, half + 1), shape=(shape[1], *x.shape[2:]))
+    as_floats = ops.cast(values, float32)
 
-    def stored(half: int, x: Value) -> Value:
-        if (number := ops.known_scalar(x)) is not None:
-            return ops.full(shape, number, x.dtype)
-        if x not in narrow:
-            panels = primitives.pack(ops.slice_axis(x, 0, 0, depth, block), batch=0, width=lanes)
-            return ops.broadcast_in_dim(panels, shape=shape, broadcast_dimensions=(0, 1, 3))
-        if not is_nibbles:
-            return primitives.pack(half_of(x, 0), batch=0, width=lanes)
-        low, high = (ops.cast(half_of(x, each), int8) for each in range(2))
-        both = ops.cast(primitives.pack(low & 15 | high << 4, batch=0, width=lanes), int32)
-        if dtypes.is_a(x.dtype, dtypes.UNSIGNED):
-            return (both >> 4 if half else both) & 15
-        return ops.shift_right_arithmetic(both, 4) if half else ops.shift_right_arithmetic(both << 28, 28)
+    def expand(value: Value, *scalars: Value) -> list[Value]:
+        steps = [{values: value}]
+        if is_nibbles:
+            nibbles = (_nibble(value, place, dtypes.limits(values.dtype)[0]) for place in range(8))
+            steps = [{values: integer, as_floats: number} for integer, number in nibbles]
+        return [_on_scalars(weights, dict(zip(tables, scalars)) | step) for step in steps]
 
-    # Scales stay inside the sum. A second stage for them would share the work by columns, one vector at a time.
-    terms = [
-        ops.broadcast_in_dim(half_of(row, half), shape=shape, broadcast_dimensions=(1, 2))
-        * _rebuilt(weights, functools.partial(stored, half))
-        for half in range(halves)
-    ]
-    sums = ops.reduce_with(ops.add, sum(terms[1:], terms[0]), (1, 2))
-    return ops.slice_axis(ops.reshape(sums, shape=(shape[0] * lanes,)), 0, 0, columns)
+    tile = target.tile(-(-columns // target.lanes(4)))
+    panels = _panels(stored, entries, depth // block, tile.vectors * target.lanes(4))
+    result = primitives.narrow_product(
+        ops.reshape(left, shape=(*rows, *windows, run // block, block)),
+        ops.reshape(panels, shape=(panels.shape[0], *windows, run // block, *panels.shape[2:])),
+        columns=columns,
+        tile=tuple(tile),
+        expansion=build(expand, [TensorType((), x.dtype) for x in (stored, *entries)]),
+        is_scaled=scale is not None,
+    )
+    if last_scale is None:
+        return result
+    return result * ops.broadcast_to(ops.reshape(ops.slice_axis(last_scale, 0, 0, 1), shape=(columns,)), result.shape)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from canter import ops
 from canter.backends.cpu import primitives
@@ -11,7 +12,7 @@ from canter.backends.cpu.planning import views
 from canter.backends.cpu.planning.expressions import Apply, Argument, Buffer, Expr, Load, number
 from canter.backends.cpu.planning.fusion import Fuser, read_all, sources, staged
 from canter.backends.cpu.planning.index import ZERO, Index, Indices, Var, combine, extent, flatten, position, row_major
-from canter.backends.cpu.planning.stages import Move, Nest, Product, Reduction, Sort, Store
+from canter.backends.cpu.planning.stages import Expansion, Move, Nest, Product, Reduction, Sort, Store
 from canter.backends.cpu.planning.tensors import (
     Reader,
     Tensor,
@@ -140,21 +141,39 @@ def _strided_load(x: Tensor, at: Indices) -> Load | None:
     return value if isinstance(value, Load) and value.is_strided else None
 
 
+def _left_operand(fuser: Fuser, left: Tensor, variables: Sequence[Var], is_usable: Callable[[Load], bool]) -> Load:
+    """Where it lies, if that will do; or else a dense copy."""
+    at = tuple(map(Index.of, variables))
+    if _strided_load(left, at) is None and left.cost == 0:
+        fuser.settle(left)
+    if (load := _strided_load(left, at)) is None or not is_usable(load):
+        load = _strided_load(fuser.store(left, row_major(left.shape)), at)
+    assert load is not None
+    return load
+
+
+def _add_product(
+    fuser: Fuser, op: Op, loops: Sequence[Sequence[Var]], panel: Var, a: Load, b: Load, **method: Any
+) -> list[Tensor]:
+    """`loops` are those of the batch, the rows and the depth. The epilogue starts as a plain copy."""
+    batch, rows, depth = ([var for var in each if var.extent != 1] for each in loops)
+    result = Buffer(op.result.type.size, a.dtype, is_product=True)
+    row, column = Var(0, extent(batch + rows)), Var(1, op["columns"])
+    element, target = (Load(a.dtype, result, position([row, column])) for _ in range(2))
+    copy = Nest([row, column], [Store(target, element)])
+    columns, tile = op["columns"], Tile(*op["tile"])
+    fuser.add(Product(batch, rows, depth, panel, columns, a, b, tile, result, copy, 1, [op], **method))
+    return [Tensor.stored(result, op.result.shape)]
+
+
 @staged(primitives.product)
 def _product(fuser: Fuser, op: Op, left: Tensor, panels: Tensor) -> list[Tensor]:
-    count, columns, shape = op["batch"], op["columns"], op.result.shape
+    count, outer = op["batch"], op.result.rank - 1
     numbered = [Var(n, size) for n, size in enumerate((*left.shape, panels.shape[count], panels.shape[-1]))]
-    batch, rows, (*depth, panel, lane) = numbered[:count], numbered[count : len(shape) - 1], numbered[len(shape) - 1 :]
-    left_at, right_at = (tuple(map(Index.of, each)) for each in (batch + rows + depth, [*batch, panel, *depth, lane]))
-
-    def in_place(x: Tensor, at: Indices) -> Load | None:
-        if _strided_load(x, at) is None and x.cost == 0:
-            fuser.settle(x)
-        return _strided_load(x, at)
-
-    a = in_place(left, left_at)
-    if a is None or _contiguous_depth(a, depth) < min(SHORTEST_DEPTH, sizes.typical(extent(depth))):
-        a = _strided_load(fuser.store(left, row_major(left.shape)), left_at)
+    batch, rows, (*depth, panel, lane) = numbered[:count], numbered[count:outer], numbered[outer:]
+    shortest = min(SHORTEST_DEPTH, sizes.typical(extent(depth)))
+    a = _left_operand(fuser, left, numbered[:-2], lambda load: _contiguous_depth(load, depth) >= shortest)
+    right_at = tuple(map(Index.of, [*batch, panel, *depth, lane]))
     if panels.inputs and _reads_right_in_place(rows):
         fuser.settle(*panels.inputs)
     b = _strided_load(panels, right_at) if panels.buffer or _reads_right_in_place(rows) else None
@@ -164,15 +183,25 @@ def _product(fuser: Fuser, op: Op, left: Tensor, panels: Tensor) -> list[Tensor]
         or not all(v.extent == 1 or sizes.at_most(1, b.index.stride(v)) for v in depth)
     ):
         b = _strided_load(Tensor.stored(fuser.dense(panels), panels.shape), right_at)
-    assert a is not None and b is not None
+    assert b is not None
     b = Load(b.dtype, b.buffer, b.index - Index.of(lane))
-    result = Buffer(sizes.product(shape), left.dtype, is_product=True)
-    row, column = Var(0, extent(batch + rows)), Var(1, columns)
-    element, target = (Load(left.dtype, result, position([row, column])) for _ in range(2))
-    copy = Nest([row, column], [Store(target, element)])
-    batch, rows, depth = ([var for var in each if var.extent != 1] for each in (batch, rows, depth))
-    fuser.add(Product(batch, rows, depth, panel, columns, a, b, Tile(*op["tile"]), op["group"], result, copy, 1, [op]))
-    return [Tensor.stored(result, shape)]
+    return _add_product(fuser, op, (batch, rows, depth), panel, a, b, group=op["group"])
+
+
+@staged(primitives.narrow_product)
+def _narrow_product(fuser: Fuser, op: Op, left: Tensor, panels: Tensor) -> list[Tensor]:
+    *numbered, panel = (Var(n, size) for n, size in enumerate((*left.shape, panels.shape[0])))
+    rows, depth = numbered[: op.result.rank - 1], numbered[op.result.rank - 1 :]
+
+    def is_consecutive(load: Load) -> bool:
+        return load.index.stride(depth[-1]) == 1 and _contiguous_depth(load, depth[-2:]) == extent(depth[-2:])
+
+    a = _left_operand(fuser, left, numbered, is_consecutive)
+    b = Load(panels.dtype, fuser.dense(panels), position([panel, *depth[:-1]]) * sizes.product(panels.shape[-2:]))
+    arguments: list[Expr] = [Argument(type.dtype) for type in op["expansion"].parameter_types]
+    lines = int(panels.shape[-2]) - (len(arguments) - 1)
+    expansion = Expansion(arguments, fuser.apply(op["expansion"], arguments), lines, op["is_scaled"])
+    return _add_product(fuser, op, ([], rows, depth), panel, a, b, expansion=expansion)
 
 
 def _reads_right_in_place(rows: Sequence[Var]) -> bool:

@@ -74,6 +74,20 @@ class Nest:
 
 
 @dataclass(eq=False)
+class Expansion:
+    """How a block of a panel of narrow weights becomes floats. See `primitives.narrow_product`."""
+
+    arguments: list[Expr]  # a stored value, then its entry in each table
+    results: list[Expr]
+    lines: int  # of values, in a block
+    is_scaled: bool
+
+    @property
+    def line_depth(self) -> int:
+        return 4 // self.arguments[0].dtype.itemsize * len(self.results)
+
+
+@dataclass(eq=False)
 class Product:
     """For each batch, a matrix product whose right operand is in panels of one tile's width.
 
@@ -88,11 +102,12 @@ class Product:
     left: Load
     right: Load  # of each panel's first column
     tile: Tile
-    group: int  # how many narrow integers each element of the operands holds
     result: Buffer
     epilogue: Nest
     epilogue_rows: int  # how many of the epilogue's variables run over batch and rows
     sources: list[Op] = field(default_factory=list)
+    group: int = 1  # how many narrow integers each element of the operands holds
+    expansion: Expansion | None = None  # if it is set, the last variable of the depth runs over one block
 
     @property
     def row_count(self) -> Size:
