@@ -1,13 +1,15 @@
+import copy
+import pickle
+
 import numpy as np
 import pytest
-import safetensors.numpy
-import scipy.signal
-from library_checks import assert_close, evaluated, normal
+from library_checks import assert_close, normal
 
 import canter as ct
 from canter import nn
 
 X = normal(2, 4, 5, 6, dtype=np.float32)
+TOKENS = np.array([1, 5, 2], np.int32)
 
 
 class Net(nn.Module):
@@ -47,77 +49,113 @@ def test_a_module_is_a_tree_under_every_transform():
     assert traced.data_names == [f"net.{name}" for name in net.state_dict()]
 
 
-def test_loading_from_safetensors_converts_floats_in_place(tmp_path):
-    state = {name: np.asarray(x).astype(ct.bfloat16) for name, x in Net().state_dict().items()}
-    safetensors.numpy.save_file(state, tmp_path / "net.safetensors")
-    with nn.uninitialized():
-        net = Net()
-    held = net.blocks[1][0]
-    assert net.load_state_dict(tmp_path / "net.safetensors") == ([], [])
-    np.testing.assert_array_equal(np.asarray(held.bias), state["blocks.1.0.bias"].astype(np.float32), strict=True)
-    (tmp_path / "bad").write_text("not tensors")
-    for name, error in ("bad", ct.FormatError), ("absent", ct.FileError):
-        with pytest.raises(error, match=name):
-            net.load_state_dict(tmp_path / name)
+class Tied(nn.Module):
+    def __init__(self):
+        self.embed, self.head = nn.Embedding(7, 3), nn.Linear(3, 7, bias=False)
+        self.head.weight = self.embed.weight
+        self.mixers = [nn.Linear(3, 3)] * 2
+
+    def forward(self, tokens):
+        return self.head(self.mixers[1](self.mixers[0](self.embed(tokens))))
 
 
-def test_entries_that_do_not_fit_are_reported_and_change_nothing():
-    layer = nn.Linear(2, 3)
-    before = layer.state_dict()
-    with pytest.raises(
-        ct.InvalidValueError, match=r"(?s)'weight' is float64\[2, 3\].*missing: 'bias'.*unexpected: 'w'"
-    ):
-        layer.load_state_dict({"weight": np.ones((2, 3)), "w": np.ones(3)})
-    assert_close(layer.state_dict(), before)
-    assert layer.load_state_dict({"bias": np.ones(3), "w": 1}, strict=False) == (["weight"], ["w"])
-    assert layer.bias.tolist() == [1, 1, 1]
-    assert repr(layer) == "Linear(weight=float32[3, 2], bias=float32[3])"
+def test_what_is_held_twice_is_one_leaf_with_the_whole_gradient():
+    def plain(table, weight, bias):
+        return (((table[TOKENS] @ weight.T + bias) @ weight.T + bias) @ table.T).sum()
+
+    net = Tied()
+    assert len(ct.tree.leaves(net)) == 3 and len(net.state_dict()) == 6
+    gradient = ct.jit(ct.grad(lambda net: net(TOKENS).sum()))(net)
+    assert_close(gradient, ct.grad(plain, (0, 1, 2))(*ct.tree.leaves(net)))
+    assert gradient.head.weight is gradient.embed.weight and gradient.mixers[0] is gradient.mixers[1]
+    assert ct.tree.structure(ct.tree.map(lambda _: True, net)) == ct.tree.structure(gradient) == ct.tree.structure(net)
 
 
-def test_convolution():
-    layer = nn.Conv(4, 6, (2, 3), stride=(2, 1), padding=1, groups=2)
-    padded, weight = np.pad(X[0], [(0, 0), (1, 1), (1, 1)]), np.asarray(layer.weight)
-    channels = [scipy.signal.correlate(padded[i // 3 * 2 :][:2], weight[i], "valid")[0, ::2] for i in range(6)]
-    expected = np.stack(channels) + np.asarray(layer.bias)[:, None, None]
-    assert_close([layer(X)[0], layer(X[0])], [expected] * 2)
-    assert nn.Conv(5, 3, (3,), padding="same", dilation=2)(X[0]).shape == (4, 3, 6)
+def test_ties_follow_assignments_and_not_coincidences():
+    net = ct.tree.map(lambda x: x + 1, Tied())
+    net.head.weight = net.head.weight * 2
+    assert len(ct.tree.leaves(net)) == 4
+    net.head.weight = net.embed.weight
+    assert len(ct.tree.leaves(net)) == 3
+    zero = ct.numpy.zeros(())
+    assert ct.tree.structure(ct.tree.map(lambda _: zero, net)) == ct.tree.structure(net)
+    for clone in copy.deepcopy(net), pickle.loads(pickle.dumps(net)):
+        assert ct.tree.structure(clone) == ct.tree.structure(net)
 
 
-def test_transposed_convolution_is_the_adjoint():
-    options = {"kernel_size": (2, 3), "stride": 2, "padding": (0, 1), "dilation": (1, 2), "groups": 2, "bias": False}
-    forward, backward = nn.Conv(4, 6, **options), nn.ConvTranspose(6, 4, output_padding=1, **options)
-    backward.weight = forward.weight
-    y = normal(*forward(X).shape, dtype=np.float32)
-    assert_close((forward(X) * y).sum(), (X * backward(y)).sum())
+class Mixed(nn.Module):
+    def __init__(self):
+        self.steps = [nn.Linear(3, 3), nn.relu, {"shift": ct.numpy.ones(3), "name": "last"}]
+        self.options = {"scale": 2}
+
+    def forward(self, x):
+        return self.steps[1](self.steps[0](x)) + self.steps[2]["shift"] * self.options["scale"]
 
 
-def standardized(x, axes):
-    return (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + 1e-5)
+def test_functions_and_settings_among_layers_are_static():
+    net, x = Mixed(), normal(3, dtype=np.float32)
+    assert list(net.state_dict()) == ["steps.0.weight", "steps.0.bias", "steps.2.shift"]
+    assert ct.tree.leaves(ct.tree.map(lambda _: "label", net)) == ["label"] * 3
+    call = ct.jit(lambda net, x: (net(x), net))
+    before, returned = call(net, x)
+    assert_close([before, call(returned, x)[0]], [net(x)] * 2)
+    net.options["scale"] = 3
+    assert_close(call(net, x)[0], before + 1)
+    assert call.compile_count == 2
+
+
+def test_forward_names_the_inputs():
+    assert list(ct.trace(Net(), args=[ct.InputInfo((3,), ct.int32)]).input_signature) == ["tokens"]
+
+
+def test_training_updates_the_buffers_of_a_copy_and_draws_other_keys():
+    net = nn.Sequential(nn.Sequential(nn.BatchNorm(4)), nn.Dropout(0.5), nn.Dropout(0.5))
+    (y, trained), axes = ct.jit(nn.Module.train)(net, X, key=ct.random.key(0)), (0, 2, 3)
+    assert_close(trained[0][0].running_mean, 0.1 * X.mean(axes))
+    assert 0.15 < np.mean(np.asarray(y) != 0) < 0.35
+    assert ct.tree.structure(trained) == ct.tree.structure(net) and not net[0][0].running_mean.any()
+    assert_close(net(X), X / np.sqrt(1 + 1e-5))
+    assert_close(net[:1].freeze().train(X), (net(X), net[:1]))
+
+
+class Stack(nn.Module):
+    def __init__(self, returns_blocks):
+        self.blocks, self.returns_blocks = ct.vmap(lambda _: nn.BatchNorm(4))(np.arange(2)), returns_blocks
+
+    def forward(self, x):
+        step = nn.Module.train if self.training and self.returns_blocks else lambda block, x: (block(x), block)
+        x, self.blocks = ct.lax.scan(lambda x, block: step(block, x), x, self.blocks)
+        return x
+
+
+def test_training_through_a_scan():
+    net = Stack(True)
+    trained = net.train(X)[1]
+    assert_close(trained.blocks.running_mean, np.stack([0.1 * X.mean((0, 2, 3)), np.zeros(4)]))
+    assert ct.tree.structure(trained) == ct.tree.structure(net)
+
+
+def holding_itself():
+    net = Net()
+    net.embed.owner = net
+    return ct.tree.leaves(net)
 
 
 @pytest.mark.parametrize(
-    ("make", "shape", "expected"),
+    ("call", "message"),
     [
-        (lambda: nn.LayerNorm((5, 6)), (5, 6), standardized(X, (2, 3))),
-        (lambda: nn.RMSNorm(6), (6,), X / np.sqrt((X * X).mean(-1, keepdims=True) + 1e-6)),
-        (lambda: nn.GroupNorm(2, 4), (4, 1, 1), standardized(X.reshape(2, 2, -1), 2).reshape(X.shape)),
-        (lambda: nn.BatchNorm(4), (4, 1, 1), X / np.sqrt(1 + 1e-5)),
+        (lambda: Stack(False).train(X), "would be lost"),
+        (lambda: nn.Dropout().train(X), "needs a random key"),
+        (lambda: Net().train(), "takes the module's inputs"),
+        (lambda: Net().freeze("embedding"), "no arrays in 'embedding'"),
+        (lambda: Net().astype("int8"), "cannot become int8"),
+        (lambda: nn.Module()(X), "neither __call__ nor forward"),
+        (lambda: nn.Sequential([nn.relu]), r"Sequential\(\*layers\)"),
+        (lambda: nn.Sequential(nn.relu)[1], "no layer 1"),
+        (lambda: ct.tree.map(lambda _: 0, Tied(), is_leaf=lambda x: isinstance(x, nn.Linear)), "tied 'weight'"),
+        (holding_itself, "holds itself"),
     ],
 )
-def test_norms(make, shape, expected):
-    layer = make()
-    weight, bias = normal(*layer.weight.shape), normal(*layer.weight.shape, seed=1) * hasattr(layer, "bias")
-    layer.load_state_dict({"weight": weight, "bias": bias}, strict=False)
-    assert_close([layer(X), evaluated(layer, X)], [expected * weight.reshape(shape) + bias.reshape(shape)] * 2)
-
-
-def test_batch_norm_learns_its_statistics():
-    y, layer = ct.jit(nn.BatchNorm.train)(nn.BatchNorm(4), X)
-    axes = (0, 2, 3)
-    expected = standardized(X, axes), 0.1 * X.mean(axes), 0.9 + 0.1 * X.var(axes, ddof=1)
-    assert_close((y, layer.running_mean, layer.running_var), expected)
-
-
-def test_dropout_keeps_the_mean():
-    y = np.asarray(nn.dropout(ct.random.key(0), np.ones(4000, np.float32), 0.75))
-    assert set(y) == {0, 4} and abs(y.mean() - 1) < 0.1
+def test_mistakes_are_named(call, message):
+    with pytest.raises(ct.CanterError, match=message):
+        call()

@@ -140,5 +140,7 @@ def test_arrays_from_buffers_text_and_files(tmp_path):
     (tmp_path / "bad.npy").write_text("not an array")
     with pytest.raises(ct.FormatError):
         cnp.load(tmp_path / "bad.npy")
-    with pytest.raises(ct.FileError):
-        cnp.load(tmp_path / "absent.npy")
+    for use in cnp.load, lambda path: cnp.save(path, x), lambda path: cnp.savez(path, x=x):
+        with pytest.raises(FileNotFoundError, match="absent") as caught:
+            use(tmp_path / "absent" / "x.npy")
+        assert isinstance(caught.value, ct.FileError)

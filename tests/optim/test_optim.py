@@ -3,7 +3,7 @@ import pytest
 from library_checks import assert_close, normal
 
 import canter as ct
-from canter import optim
+from canter import nn, optim
 
 START, GRADIENTS = normal(3), normal(4, 3)
 
@@ -54,6 +54,25 @@ def test_four_steps(name):
             params, state = run(params, state, gradient)
         assert_close(params["w"], expected)
     assert compiled.compile_count == 1
+
+
+def test_buffers_and_frozen_weights_have_no_state_and_do_not_count_or_change():
+    net = nn.Sequential(nn.Linear(2, 2).freeze(), nn.BatchNorm(2).freeze("bias"))
+    optimiser = optim.chain(optim.clip_by_global_norm(2**0.5), optim.add_decayed_weights(0.5), optim.sgd(1, 0.9))
+    updates, state = optimiser.update(ct.tree.map(ct.numpy.ones_like, net), optimiser.init(net), net)
+    assert_close(optim.apply_updates(net, updates).state_dict(), net.state_dict() | {"1.weight": np.full(2, -0.5)})
+    assert [x.shape for x in ct.tree.leaves(state)] == [(2,), ()]
+    assert len(ct.tree.leaves(optim.trace(0.9).init(net.unfreeze()))) == 4
+
+
+def test_a_mask_freezes_part_of_any_tree():
+    params = {"body": [START, START], "head": START}
+    optimiser = optim.selective_transform(optim.adamw(0.1, weight_decay=0.2), freeze_mask={"body": True, "head": False})
+    state = optimiser.init(params)
+    for gradient in GRADIENTS:
+        updates, state = optimiser.update(ct.tree.map(lambda _, g=gradient: g, params), state, params)
+        params = optim.apply_updates(params, updates)
+    assert_close(params, {"body": [START, START], "head": adamw(0.2)})
 
 
 def test_narrow_weights_keep_their_type_and_have_wide_state():

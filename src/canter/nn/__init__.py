@@ -28,8 +28,11 @@ from canter.nn.activations import (
     tanh,
 )
 from canter.nn.attention import dot_product_attention
-from canter.nn.layers import Conv, ConvTranspose, Embedding, Linear, dropout, uninitialized
+from canter.nn.checkpoints import read_safetensors
+from canter.nn.layers import Dropout, Embedding, Flatten, Linear, dropout, uninitialized
 from canter.nn.module import Module, Sequential
 from canter.nn.normalizing import log_softmax, logsumexp, one_hot, softmax, standardize
 from canter.nn.norms import BatchNorm, GroupNorm, LayerNorm, RMSNorm
 from canter.nn.quantization import Quantized, dequantize, quantize, quantize_weights
+from canter.nn.state import load_state, save_state
+from canter.nn.windows import AvgPool, Conv, ConvTranspose, MaxPool

@@ -1,167 +1,185 @@
-"""`Module`: an object whose arrays are the leaves of a tree."""
+"""`Module`, the base of layers and models, and `Sequential`."""
 
 from __future__ import annotations
 
-import os
+import inspect
+import itertools
 import textwrap
 from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
-from typing import Any, NamedTuple, Self
-
-import numpy as np
+from typing import Any, ClassVar, Self
 
 import canter.numpy as cnp
-from canter import dtypes, tree
+from canter import dtypes, random, tree
 from canter.core import Array
-from canter.core.packing import unpacked
-from canter.errors import FileError, FormatError, InvalidValueError
+from canter.errors import ArgumentError, DTypeError, OutOfRangeError, UnsupportedError
+from canter.nn.nodes import Node, children_of, is_node
+from canter.nn.state import KeyReport, State, filled, named_leaves
+from canter.program import caller
 
 
-class KeyReport(NamedTuple):
-    """The module's entries that a state dict lacked, and the state dict's that the module lacks."""
+class _Step:
+    """What the modules in one call of `train` share."""
 
-    missing_keys: list[str]
-    unexpected_keys: list[str]
-
-
-def _holds_weights(value: Any) -> bool:
-    parts = tree.leaves(value, lambda part: isinstance(part, Module))
-    return any(isinstance(part, Module) or hasattr(part, "__dlpack__") for part in parts)
+    def __init__(self, key: Any) -> None:
+        self.key, self.draws = key, itertools.count()
 
 
-def _split(module: Module) -> tuple[list[Any], Any, list[str]]:
-    attributes = dict(vars(module))
-    known = attributes.pop("_children", ())
-    names = [name for name, value in attributes.items() if name in known or _holds_weights(value)]
-    return [attributes.pop(name) for name in names], (tuple(names), tuple(attributes.items())), names
+class _ForwardSignature:
+    """Gives `inspect.signature` of a module the parameters of its `forward`, which then name a program's inputs."""
+
+    def __get__(self, module: Module | None, cls: type[Module]) -> inspect.Signature | None:
+        return inspect.signature(module.forward) if module is not None and cls.__call__ is Module.__call__ else None
 
 
-def _join(cls: type[Module], static: Any, children: Any) -> Module:
-    module, (names, settings) = object.__new__(cls), static
-    # Transforms put other things in the place of arrays (axes, specs), which must still count as children.
-    vars(module).update(settings, **dict(zip(names, children)), _children=names)
-    return module
-
-
-def _register(cls: type[Module]) -> None:
-    tree.register_node(cls, _split, lambda static, children: _join(cls, static, children))
-
-
-class Module:
+class Module(Node):
     """The base of layers and models. Set attributes in `__init__`, and define `__call__` or `forward`.
 
-    A module is a tree. Attributes that hold arrays or modules, also within lists and dicts, are its children. The
-    others are static: `jit` compiles again when one changes.
+    A module is a tree. Its leaves are the arrays in its attributes, also within lists, dicts and other modules. All
+    else is static: `jit` compiles again when it changes. An array or module that is held twice is tied: it is one leaf.
     """
 
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        _register(cls)
+    buffers: ClassVar[tuple[str, ...]] = ()
+    """The attributes that hold state other than weights, which optimisers leave alone."""
+    training: bool
+    """Whether the module is running within `train`."""
+
+    _ignored_entries: ClassVar[tuple[str, ...]] = ()
+    _frozen: frozenset[str]
+    _step: _Step | None = None
+    __signature__ = _ForwardSignature()
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        module = super().__new__(cls)
+        vars(module).update(training=False, _frozen=frozenset())  # here, so that no `super().__init__()` is needed
+        return module
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """What calling the module does, unless `__call__` is overridden."""
-        raise NotImplementedError(f"{type(self).__name__} defines neither __call__ nor forward")
+        raise UnsupportedError(f"{type(self).__name__} defines neither __call__ nor forward", location=caller())
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.forward(*args, **kwargs)
 
-    def state_dict(self) -> dict[str, Array]:
-        """Every array by its dotted path, such as `layers.0.weight`."""
-        leaves, structure = tree.flatten(self)
-        return dict(zip(tree.names(structure), leaves))
+    def train(self, *args: Any, key: Any = None, **kwargs: Any) -> tuple[Any, Self]:
+        """Call a copy of the module in training mode. Returns the result, and the copy with its buffers updated.
 
-    def load_state_dict(self, state: Mapping[str, Any] | str | os.PathLike[str], strict: bool = True) -> KeyReport:
-        """Replace the arrays, in place, from a dict or a safetensors file. Floats take the type of what they replace.
+        `key` is for dropout. A plain call is always in evaluation mode.
+        """
+        if not (args or kwargs):
+            hint = "Write y, model = model.train(x). A plain call is in evaluation mode."
+            raise ArgumentError("train takes the module's inputs", location=caller(), hint=hint)
+        copy, step = tree.map(lambda x: x, self), _Step(key) if key is not None or not self._step else self._step
+        copy._set_mode(True, step)
+        result = copy(*args, **kwargs)
+        copy._set_mode(self.training, self._step)
+        return result, copy
+
+    def _set_mode(self, training: bool, step: _Step | None) -> None:
+        for module in self.modules():
+            vars(module).update(training=training, _step=step)
+
+    def _current_step(self) -> _Step:
+        if self._step is None:
+            raise ArgumentError(
+                f"this {type(self).__name__} was not called by `train`, so what it changes or draws would be lost",
+                location=caller(),
+                hint="Within a transform such as scan, write y, part = part.train(x, key=key) and return the part.",
+            )
+        return self._step
+
+    def next_key(self) -> Array:
+        """Within `train`, a new random key that derives from the one given there."""
+        if (step := self._current_step()).key is None:
+            hint = "Write model.train(x, key=key), with another key for each step."
+            raise ArgumentError(f"training a {type(self).__name__} needs a random key", location=caller(), hint=hint)
+        return random.fold_in(step.key, next(step.draws))
+
+    def modules(self) -> list[Module]:
+        """The module and all those within it, each once."""
+        found = {id(self): self}
+        for part in filter(is_node, tree.leaves(list(children_of(self).values()), is_node)):
+            found |= {id(module): module for module in part.modules()}
+        return list(found.values())
+
+    def freeze(self, *names: str) -> Self:
+        """Keep these attributes, or all, from changing in training. It works in place; call it before `init`."""
+        return self._set_frozen(names, True)
+
+    def unfreeze(self, *names: str) -> Self:
+        """Undo `freeze` for these attributes, or for all."""
+        return self._set_frozen(names, False)
+
+    def _set_frozen(self, names: tuple[str, ...], is_frozen: bool) -> Self:
+        children = children_of(self)
+        if unknown := [name for name in names if name not in children]:
+            hint = f"Those that hold arrays are {', '.join(children)}."
+            raise ArgumentError(f"{type(self).__name__} has no arrays in {unknown[0]!r}", location=caller(), hint=hint)
+        chosen = frozenset(names or children)
+        vars(self)["_frozen"] = self._frozen | chosen if is_frozen else self._frozen - chosen
+        for part in filter(is_node, tree.leaves([children[name] for name in chosen], is_node)):
+            part._set_frozen((), is_frozen)
+        return self
+
+    def state_dict(self) -> dict[str, Array]:
+        """Every array by its dotted path, such as `layers.0.weight`. A tied array is listed under each of its names."""
+        return named_leaves(self)
+
+    def load_state_dict(self, state: State, strict: bool = True) -> KeyReport:
+        """Replace the arrays, in place, from a dict or what `read_safetensors` takes. They keep their types.
 
         Entries that do not fit are an error, and with `strict` so are missing and unexpected ones. An error changes
-        nothing.
+        nothing. A tied array needs just one of its names.
         """
-        given = state if isinstance(state, Mapping) else read_safetensors(state)
-        own = self.state_dict()
-        report = KeyReport([name for name in own if name not in given], [name for name in given if name not in own])
-        found = {name: cnp.asarray(given[name]) for name in own if name in given}
-        misfits = [
-            f"{name!r} is {x.type}, not {cnp.asarray(own[name]).type}"
-            for name, x in found.items()
-            if not _fits(x, own[name])
-        ]
-        faults = {"mismatched": misfits}
-        if strict:
-            faults |= {"missing": [*map(repr, report.missing_keys)], "unexpected": [*map(repr, report.unexpected_keys)]}
-        if lines := [f"{kind}: {', '.join(entries)}" for kind, entries in faults.items() if entries]:
-            hint = None if misfits else "Pass strict=False to load the entries that match."
-            raise InvalidValueError("\n  ".join([f"the state does not fit {type(self).__name__}", *lines]), hint=hint)
-        leaves = [found[name].astype(x.dtype) if name in found else x for name, x in own.items()]
-        _adopt(self, tree.structure(self).unflatten(leaves))
+        loaded, report = filled(self, state, strict)
+        _adopt(self, loaded)
         return report
+
+    def astype(self, dtype: Any) -> Self:
+        """A copy with its floats converted to this floating type."""
+        if not dtypes.is_a(dtype := dtypes.canonical(dtype), dtypes.FLOAT):
+            raise DTypeError(f"a module's floats cannot become {dtypes.name(dtype)}", location=caller())
+        return tree.map(lambda x: cnp.asarray(x, dtype) if dtypes.is_a(x.dtype, dtypes.FLOAT) else x, self)
 
     def replace(self, **attributes: Any) -> Self:
         """A copy with these attributes changed."""
         changed = object.__new__(type(self))
-        vars(changed).update(vars(self), **attributes)
+        vars(changed).update(vars(self), **attributes, _origin=self._origin._replace(is_untouched=False))
         return changed
 
     def __repr__(self) -> str:
-        def shown(value: Any) -> str:
-            return repr(tree.map(lambda x: _Text(x.type) if isinstance(x, Array) else x, value, is_leaf=_is_module))
+        def shown(x: Any) -> Any:
+            return _Text(x.type) if isinstance(x, Array) else _Text(x.__name__) if inspect.isfunction(x) else x
 
-        fields = [f"{name}={shown(value)}" for name, value in vars(self).items() if not name.startswith("_")]
+        public = {name: x for name, x in vars(self).items() if not name.startswith("_") and name != "training"}
+        fields = [f"{name}={tree.map(shown, value, is_leaf=is_node)!r}" for name, value in public.items()]
         body = ", ".join(fields)
         if len(body) > 100:
             body = "\n" + textwrap.indent(",\n".join(fields), "  ") + "\n"
         return f"{type(self).__name__}({body})"
 
 
-_register(Module)
-
-
 class _Text(str):
     __repr__ = str.__str__
 
 
-def _is_module(x: Any) -> bool:
-    return isinstance(x, Module)
-
-
-def _fits(x: Array, old: Any) -> bool:
-    same_kind = any(
-        dtypes.is_a(x.dtype, kind) and dtypes.is_a(old.dtype, kind) for kind in (dtypes.FLOAT, dtypes.INTEGER)
-    )
-    return x.shape == old.shape and (same_kind or x.dtype == old.dtype)
-
-
 def _adopt(old: Any, new: Any) -> Any:
     """The new arrays in the old modules, so that whoever holds a submodule sees them too."""
-    if not isinstance(old, Module):
+    if not is_node(old):
         return new
-    for name in vars(new)["_children"]:
-        vars(old)[name] = tree.map(_adopt, vars(old)[name], vars(new)[name], is_leaf=_is_module)
+    for name in children_of(new):
+        vars(old)[name] = tree.map(_adopt, vars(old)[name], vars(new)[name], is_leaf=is_node)
     return old
-
-
-def read_safetensors(path: str | os.PathLike[str]) -> dict[str, Array]:
-    """The arrays in a safetensors file, by name."""
-    import safetensors
-
-    try:
-        entries = safetensors.deserialize(Path(path).read_bytes())  # its NumPy reader lacks bfloat16 and float8
-    except OSError as error:
-        raise FileError(f"cannot read {os.fspath(path)!r}: {error.strerror}") from None
-    except safetensors.SafetensorError as error:
-        raise FormatError(f"{os.fspath(path)!r} is not a safetensors file: {error}") from None
-
-    def decoded(entry: dict[str, Any]) -> Array:
-        row, data = dtypes.from_safetensors(entry["dtype"]), np.frombuffer(entry["data"], np.uint8)
-        return Array((unpacked(data, row.bits) if row.bits < 8 else data).view(row.numpy).reshape(entry["shape"]))
-
-    return {name: decoded(entry) for name, entry in entries}
 
 
 class Sequential(Module):
     """Modules and functions applied in turn. They are named `0`, `1` and so on, or by the keys of one dict."""
 
     def __init__(self, *layers: Callable[..., Any] | Mapping[str, Callable[..., Any]]) -> None:
-        named = layers[0] if len(layers) == 1 and isinstance(layers[0], Mapping) else dict(enumerate(layers))
+        named: Any = layers[0] if len(layers) == 1 and isinstance(layers[0], Mapping) else dict(enumerate(layers))
+        for name, layer in named.items():
+            if not callable(layer):
+                hint = "For a list of layers, write Sequential(*layers)."
+                raise ArgumentError(f"layer {name} is a {type(layer).__name__}", location=caller(), hint=hint)
         self._order = tuple(map(str, named))
         vars(self).update(zip(self._order, named.values()))
 
@@ -171,7 +189,13 @@ class Sequential(Module):
     def __len__(self) -> int:
         return len(self._order)
 
-    def __getitem__(self, index: int | str) -> Any:
+    def __getitem__(self, index: int | str | slice) -> Any:
+        if isinstance(index, slice):
+            part = Sequential({name: vars(self)[name] for name in self._order[index]})
+            vars(part).update(training=self.training, _step=self._step)
+            return part
+        if not (index in self._order if isinstance(index, str) else -len(self) <= index < len(self)):
+            raise OutOfRangeError(f"there is no layer {index!r} among {', '.join(self._order)}", location=caller())
         return vars(self)[index if isinstance(index, str) else self._order[index]]
 
     def __call__(self, x: Any) -> Any:

@@ -3,101 +3,140 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
 import canter.numpy as cnp
 from canter import lax, ops
-from canter.core import Array
+from canter.core import Array, as_shape
 from canter.errors import ShapeError
 from canter.nn.module import Module
 from canter.nn.normalizing import standardize
 from canter.numpy.conversion import as_inexact
-from canter.program import caller
+from canter.ops.constraints import size_at_most
+from canter.program import Shape, caller, sizes
 
 
-def _last_axes(x: Array, weight: Array) -> tuple[int, ...]:
-    if x.shape[x.ndim - weight.ndim :] != weight.shape:
-        raise ShapeError(f"{x.type} does not end in the normalised shape {weight.shape}", location=caller())
-    return tuple(range(-weight.ndim, 0))
+class _Norm(Module):
+    """A norm's scale and shift, either of which may be absent."""
+
+    def _set_affine(self, shape: Any, dtype: Any, has_weight: bool, has_bias: bool) -> None:
+        self.weight = cnp.ones(shape, dtype) if has_weight else None
+        self.bias = cnp.zeros(shape, dtype) if has_weight and has_bias else None
+
+    def _affine(self, y: Array, spare: int = 0) -> Array:
+        y = y if self.weight is None else y * _spread(self.weight, spare)
+        return y if self.bias is None else y + _spread(self.bias, spare)
 
 
-def _by_channel(values: Any, x: Array) -> Array:
-    if x.ndim < 2 or x.shape[1] != values.shape[0]:
-        raise ShapeError(f"expected (batch, {values.shape[0]}, ...), not {x.type}", location=caller())
-    return cnp.reshape(values, (-1, *[1] * (x.ndim - 2)))
+def _spread(values: Any, spare: int) -> Array:
+    """Values for each channel, to broadcast over so many later dimensions."""
+    return cnp.expand_dims(values, range(-spare, 0))
 
 
-class LayerNorm(Module):
+def _last_axes(x: Array, shape: Shape) -> tuple[int, ...]:
+    if x.ndim < len(shape) or any(map(sizes.differ, x.sizes[::-1], shape[::-1])):
+        raise ShapeError(f"{x.type} does not end in the normalised shape {shape}", location=caller())
+    return tuple(range(-len(shape), 0))
+
+
+def _with_channels(x: Any, channels: int) -> Array:
+    if (x := as_inexact(x)).ndim < 2 or sizes.differ(x.sizes[1], channels):
+        raise ShapeError(f"expected (batch, {channels}, ...), not {x.type}", location=caller())
+    return x
+
+
+class LayerNorm(_Norm):
     """Standardises over the last dimensions, then scales and shifts."""
 
     def __init__(
-        self, normalized_shape: int | Sequence[int], eps: float = 1e-5, *, bias: bool = True, dtype: Any = float
+        self,
+        normalized_shape: int | Sequence[int],
+        eps: float = 1e-5,
+        elementwise_affine: bool = True,
+        bias: bool = True,
+        *,
+        dtype: Any = float,
     ) -> None:
-        self.weight, self.eps = cnp.ones(normalized_shape, dtype), eps
-        self.bias = cnp.zeros(normalized_shape, dtype) if bias else None
+        self._set_affine(normalized_shape, dtype, elementwise_affine, bias)
+        self.normalized_shape, self.eps = as_shape(normalized_shape), eps
 
     def __call__(self, x: Any) -> Array:
-        y = standardize(x, _last_axes(cnp.asarray(x), self.weight), epsilon=self.eps) * self.weight
-        return y if self.bias is None else y + self.bias
+        return self._affine(standardize(x, _last_axes(cnp.asarray(x), self.normalized_shape), epsilon=self.eps))
 
 
-class RMSNorm(Module):
+class RMSNorm(_Norm):
     """Divides by the root mean square over the last dimensions, then scales."""
 
-    def __init__(self, normalized_shape: int | Sequence[int], eps: float = 1e-6, *, dtype: Any = float) -> None:
-        self.weight, self.eps = cnp.ones(normalized_shape, dtype), eps
+    def __init__(
+        self,
+        normalized_shape: int | Sequence[int],
+        eps: float = 1e-6,
+        elementwise_affine: bool = True,
+        *,
+        dtype: Any = float,
+    ) -> None:
+        self._set_affine(normalized_shape, dtype, elementwise_affine, False)
+        self.normalized_shape, self.eps = as_shape(normalized_shape), eps
 
     def __call__(self, x: Any) -> Array:
         x = as_inexact(x)
         wide = x.astype(ops.working_dtype(x.dtype))
-        mean_square = cnp.mean(wide * wide, _last_axes(x, self.weight), keepdims=True)
-        return (wide * lax.rsqrt(mean_square + self.eps)).astype(x.dtype) * self.weight
+        mean_square = cnp.mean(wide * wide, _last_axes(x, self.normalized_shape), keepdims=True)
+        return self._affine((wide * lax.rsqrt(mean_square + self.eps)).astype(x.dtype))
 
 
-class GroupNorm(Module):
+class GroupNorm(_Norm):
     """Standardises each group of channels of each example in (batch, channels, *space), then scales and shifts."""
 
-    def __init__(self, num_groups: int, num_channels: int, eps: float = 1e-5, *, dtype: Any = float) -> None:
-        if num_channels % num_groups:
+    def __init__(
+        self, num_groups: int, num_channels: int, eps: float = 1e-5, affine: bool = True, *, dtype: Any = float
+    ) -> None:
+        if num_groups < 1 or num_channels % num_groups:
             raise ShapeError(f"{num_groups} groups do not divide {num_channels} channels", location=caller())
-        self.weight, self.bias = cnp.ones(num_channels, dtype), cnp.zeros(num_channels, dtype)
-        self.num_groups, self.eps = num_groups, eps
+        self._set_affine(num_channels, dtype, affine, True)
+        self.num_groups, self.num_channels, self.eps = num_groups, num_channels, eps
 
     def __call__(self, x: Any) -> Array:
-        x = cnp.asarray(x)
-        weight, bias = _by_channel(self.weight, x), _by_channel(self.bias, x)
-        groups = x.reshape(x.shape[0], self.num_groups, x.shape[1] // self.num_groups, *x.shape[2:])
-        return standardize(groups, tuple(range(2, groups.ndim)), epsilon=self.eps).reshape(x.shape) * weight + bias
+        x = _with_channels(x, self.num_channels)
+        groups = x.reshape(x.shape[0], self.num_groups, self.num_channels // self.num_groups, *x.shape[2:])
+        y = standardize(groups, tuple(range(2, groups.ndim)), epsilon=self.eps)
+        return self._affine(y.reshape(x.shape), x.ndim - 2)
 
 
-class BatchNorm(Module):
+class BatchNorm(_Norm):
     """Standardises each channel of (batch, channels, *space), then scales and shifts.
 
-    Calling it uses the running statistics, whose gradient is zero; keep them out of weight decay. `train` uses the
-    batch's own.
+    It uses its running statistics. Within `train`, unless it is frozen, it uses the batch's and moves towards them.
     """
 
-    def __init__(self, num_features: int, eps: float = 1e-5, momentum: float = 0.1, *, dtype: Any = float) -> None:
-        self.weight, self.bias = cnp.ones(num_features, dtype), cnp.zeros(num_features, dtype)
+    buffers = ("running_mean", "running_var")
+    _ignored_entries = ("num_batches_tracked",)  # PyTorch saves it, and needs it only when it has no momentum
+
+    def __init__(
+        self, num_features: int, eps: float = 1e-5, momentum: float = 0.1, affine: bool = True, *, dtype: Any = float
+    ) -> None:
+        self._set_affine(num_features, dtype, affine, True)
         self.running_mean, self.running_var = cnp.zeros(num_features, dtype), cnp.ones(num_features, dtype)
-        self.eps, self.momentum = eps, momentum
+        self.num_features, self.eps, self.momentum = num_features, eps, momentum
 
-    def _apply(self, x: Array, mean: Array, variance: Array) -> Array:
-        y = standardize(x, mean=_by_channel(mean, x), variance=_by_channel(variance, x), epsilon=self.eps)
-        return y * _by_channel(self.weight, x) + _by_channel(self.bias, x)
-
-    def __call__(self, x: Any) -> Array:
-        return self._apply(cnp.asarray(x), lax.stop_gradient(self.running_mean), lax.stop_gradient(self.running_var))
-
-    def train(self, x: Any) -> tuple[Array, Self]:
-        """The batch normalised by its own statistics, and the layer with its running statistics moved towards those."""
-        x = as_inexact(x)
+    def _learn(self, x: Array) -> tuple[Array, Array]:
+        self._current_step()
         wide, axes = x.astype(ops.working_dtype(x.dtype)), (0, *range(2, x.ndim))
+        count = sizes.product(x.sizes[axis] for axis in axes)
+        size_at_most(2, count, "training a BatchNorm needs two or more values for each channel, not ", count)
+        mean, variance, n = wide.mean(axes), wide.var(axes), cnp.asarray(count, wide.dtype)
 
         def moved(old: Array, new: Array) -> Array:
             return lax.stop_gradient(old + self.momentum * (new - old)).astype(old.dtype)
 
-        return self._apply(x, wide.mean(axes), wide.var(axes)), self.replace(
-            running_mean=moved(self.running_mean, wide.mean(axes)),
-            running_var=moved(self.running_var, wide.var(axes, ddof=1)),
-        )
+        self.running_mean = moved(self.running_mean, mean)
+        self.running_var = moved(self.running_var, variance * (n / (n - 1)))
+        return mean, variance
+
+    def __call__(self, x: Any) -> Array:
+        x = _with_channels(x, self.num_features)
+        learns, spare = self.training and "running_mean" not in self._frozen, x.ndim - 2
+        mean, variance = self._learn(x) if learns else lax.stop_gradient((self.running_mean, self.running_var))
+        variance = cnp.asarray(variance, ops.working_dtype(variance.dtype))
+        y = standardize(x, mean=_spread(mean, spare), variance=_spread(variance, spare), epsilon=self.eps)
+        return self._affine(y, spare)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from canter import dtypes
 from canter.core import Array
-from canter.errors import CanterError, DTypeError, FileError, FormatError, InvalidValueError
+from canter.errors import CanterError, DTypeError, FormatError, InvalidValueError, reporting
 from canter.numpy.axes import require
 from canter.numpy.conversion import ArrayLike, asarray
 from canter.program import caller
@@ -25,8 +26,12 @@ def _reported(kind: type[CanterError]) -> Iterator[None]:
         yield
     except CanterError:
         raise
-    except (OSError, ValueError, TypeError, OverflowError, EOFError, BadZipFile) as error:
-        raise (FileError if isinstance(error, OSError) else kind)(str(error), location=caller()) from None
+    except (ValueError, TypeError, OverflowError, EOFError, BadZipFile) as error:
+        raise kind(str(error), location=caller()) from None
+
+
+def _name(file: Any) -> str:
+    return str(file if isinstance(file, str | os.PathLike) else getattr(file, "name", "the file"))
 
 
 def frombuffer(buffer: Any, dtype: Any = float, count: int = -1, offset: int = 0) -> Array:
@@ -55,7 +60,7 @@ def _loaded(data: np.ndarray) -> Array:
 
 def load(file: Any, *, allow_pickle: bool = False) -> Any:
     """The array in a `.npy` file, or a dict of those in a `.npz` file. Nothing is ever unpickled."""
-    with _reported(FormatError):
+    with reporting("read", _name(file)), _reported(FormatError):
         if isinstance(found := np.load(file, allow_pickle=False), np.ndarray):
             return _loaded(found)
         with found:
@@ -71,13 +76,13 @@ def _storable(x: ArrayLike) -> Any:
 
 def save(file: Any, arr: ArrayLike, allow_pickle: bool = False) -> None:
     """Write an array to a `.npy` file."""
-    with _reported(InvalidValueError):
+    with reporting("write", _name(file)), _reported(InvalidValueError):
         np.save(file, _storable(arr), allow_pickle=False)
 
 
 def savez(file: Any, *args: ArrayLike, **kwds: ArrayLike) -> None:
     """Write arrays to a `.npz` file."""
-    with _reported(InvalidValueError):
+    with reporting("write", _name(file)), _reported(InvalidValueError):
         np.savez(file, *map(_storable, args), **{name: _storable(x) for name, x in kwds.items()})
 
 

@@ -20,6 +20,7 @@ from canter.optim.updates import (
     global_norm,
     scale_by_adam,
     scale_by_learning_rate,
+    selective_transform,
     sgd,
     trace,
 )

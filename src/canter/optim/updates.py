@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 import canter.numpy as cnp
 from canter import dtypes, ops, tree
 from canter.core import Array
 from canter.errors import ArgumentError
+from canter.nn.state import frozen_leaves
 from canter.optim.schedules import Schedule
 
 
@@ -19,8 +20,46 @@ class GradientTransformation(NamedTuple):
     update: Callable[..., tuple[Any, Any]]
 
 
+def _is_function(mask: Any) -> bool:
+    return callable(mask) and tree.structure(mask).is_leaf()  # a module of bools is callable too
+
+
+def _spread(mask: Any, params: Any) -> Any:
+    """A bool for each leaf, from a prefix of the tree or a function that makes one."""
+    return tree.broadcast(mask(params) if _is_function(mask) else mask, params)
+
+
+def _except(optimizer: GradientTransformation, frozen: Callable[[Any], Collection[int]]) -> GradientTransformation:
+    """The optimiser, shown `None` in place of the leaves at the positions `frozen(tree)`, whose updates are zero."""
+
+    def hidden(arrays: Any, places: Collection[int]) -> Any:
+        leaves, structure = tree.flatten(arrays)
+        return structure.unflatten(None if i in places else x for i, x in enumerate(leaves))
+
+    def update(updates: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
+        if not (places := frozen(updates if params is None else params)):
+            return optimizer.update(updates, state, params)
+        others, state = optimizer.update(hidden(updates, places), state, hidden(params, places))
+        return tree.map(lambda x, new: cnp.zeros_like(x) if new is None else new, updates, others), state
+
+    return GradientTransformation(lambda params: optimizer.init(hidden(params, frozen(params))), update)
+
+
+def _transformation(init: Callable[[Any], Any], update: Callable[..., tuple[Any, Any]]) -> GradientTransformation:
+    """A transformation that passes over the buffers of modules, and over what is frozen in them."""
+    return _except(GradientTransformation(init, update), lambda params: frozen_leaves(tree.structure(params)))
+
+
+def selective_transform(optimizer: GradientTransformation, *, freeze_mask: Any) -> GradientTransformation:
+    """The optimiser with no state and no updates where `freeze_mask` holds.
+
+    That is a tree of bools or a function that makes one. For a module, `freeze` is simpler.
+    """
+    return _except(optimizer, lambda params: {i for i, x in enumerate(tree.leaves(_spread(freeze_mask, params))) if x})
+
+
 def _stateless(change: Callable[[Any, Any], Any]) -> GradientTransformation:
-    return GradientTransformation(lambda _: (), lambda updates, state, params=None: (change(updates, params), state))
+    return _transformation(lambda _: (), lambda updates, state, params=None: (change(updates, params), state))
 
 
 def _wide(x: Any) -> Array:
@@ -57,7 +96,7 @@ def chain(*steps: GradientTransformation) -> GradientTransformation:
             states.append(own)
         return updates, tuple(states)
 
-    return GradientTransformation(lambda params: tuple(step.init(params) for step in steps), update)
+    return _transformation(lambda params: tuple(step.init(params) for step in steps), update)
 
 
 def global_norm(updates: Any) -> Array:
@@ -87,14 +126,10 @@ def add_decayed_weights(weight_decay: float = 0.0, mask: Any = None) -> Gradient
     def decayed(updates: Any, params: Any) -> Any:
         if params is None:
             raise ArgumentError("weight decay needs the parameters", hint="Call update(gradients, state, params).")
-        where = tree.broadcast(mask(params) if _is_function(mask) else True if mask is None else mask, params)
+        where = _spread(True if mask is None else mask, params)
         return tree.map(lambda x, p, decays: x + weight_decay * _wide(p) if decays else x, updates, params, where)
 
     return _stateless(decayed)
-
-
-def _is_function(mask: Any) -> bool:
-    return callable(mask) and tree.structure(mask).is_leaf()  # a module of bools is callable too
 
 
 def trace(decay: float, nesterov: bool = False) -> GradientTransformation:
@@ -104,7 +139,7 @@ def trace(decay: float, nesterov: bool = False) -> GradientTransformation:
         state = tree.map(lambda x, total: x + decay * total, updates, state)
         return tree.map(lambda x, total: x + decay * total, updates, state) if nesterov else state, state
 
-    return GradientTransformation(_zeros, update)
+    return _transformation(_zeros, update)
 
 
 class AdamState(NamedTuple):
@@ -132,7 +167,7 @@ def scale_by_adam(b1: float = 0.9, b2: float = 0.999, eps: float = 1e-8) -> Grad
 
         return tree.map(direction, mu, nu), AdamState(step, mu, nu)
 
-    return GradientTransformation(init, update)
+    return _transformation(init, update)
 
 
 def scale_by_learning_rate(learning_rate: float | Schedule) -> GradientTransformation:
@@ -142,7 +177,7 @@ def scale_by_learning_rate(learning_rate: float | Schedule) -> GradientTransform
         rate = learning_rate(step) if callable(learning_rate) else learning_rate
         return tree.map(lambda x: cnp.multiply(x, -rate), updates), step + 1
 
-    return GradientTransformation(lambda _: cnp.zeros((), dtypes.int32), update)
+    return _transformation(lambda _: cnp.zeros((), dtypes.int32), update)
 
 
 def sgd(
