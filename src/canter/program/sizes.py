@@ -409,6 +409,8 @@ def _never_negative(size: Size, effort: int) -> bool:
     low, high = bounds(size)
     if low >= 0 or high < 0 or effort == 0:
         return low >= 0
+    if min(typical(size), fold(size, lambda s: typical(of(s)) if s.min is None else s.min)) < 0:
+        return False  # one counterexample saves a search that is exponential in `effort`
     # Intervals forget that an atom and its arguments move together, so replace the atom by what bounds it.
     for monomial, scale in terms(size):
         if len(monomial) != 1 or not isinstance(atom := monomial[0], Call):
