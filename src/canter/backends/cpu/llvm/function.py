@@ -96,7 +96,7 @@ class Function:
         return result
 
     def pure(self, text: str, scalar: Scalar, lanes: int, *operands: Reg, floor: int = 0) -> Reg:
-        depth = max(floor, *[x.depth for x in operands])
+        depth = max([floor, *[x.depth for x in operands]])
         known = self._scopes[depth].known
         if text not in known:
             known[text] = self._define(text, scalar, lanes, depth)
@@ -171,7 +171,14 @@ class Function:
         return self._here(self._aligned_call(name, "void", [value, pointer, self._mask(mask, value.lanes)], pointer))
 
     def _mask(self, mask: Reg | None, lanes: int) -> Reg:
-        return self.constant(1, I1, lanes) if mask is None else mask.splat(lanes)
+        if mask is None:
+            return self.constant(1, I1, lanes)
+        if self.target.has_cheap_masks or not (self.target.has("avx") or self.target.has("avx2")):
+            return mask.splat(lanes)
+        # With AVX, LLVM 22 can turn the masked-off half of a load whose mask it knows into a plain load, which reads
+        # past the buffer. So the mask is joined with a zero that it cannot see.
+        zero = self.pure('call i32 asm "", "=r,0"(i32 0)', I32, 1)
+        return mask | (zero.splat(lanes) < 0)
 
     def _aligned_call(self, name: str, result: str, operands: Sequence[Reg], pointer: Reg) -> str:
         text = self._call_text(f"{name}.{PTR.mangle(pointer.lanes)}", result, operands)
