@@ -95,7 +95,7 @@ SYMBOLIC = {
     "fft": lambda x: ops.fft(x, fft_type="RFFT", fft_length=(M,)),
     "size from data": _counted,
     "scan": _scan,
-    "scan of perhaps no rows": lambda x: ops.loops.scan_with(lambda row: [-row], [], [ops.slice_axis(x, 0, 1, N)], N - 1),
+    "scan of no rows": lambda x: ops.loops.scan_with(lambda row: [-row], [], [ops.slice_axis(x, 0, 1, N)], N - 1),
     "one bit spread": lambda x: ops.broadcast_to(ops.cast(x, ct.int1), (2, N, M)),
     "stop_gradient": lambda x: ops.stop_gradient(x) * x,
     "checkpoint": lambda x: ops.checkpoint(body=build(lambda: ops.tanh(x))),

@@ -12,6 +12,9 @@ from canter.core import Function
 from canter.errors import ArgumentError, FormatError, InvalidValueError, reporting
 from canter.program import paused_collection
 
+# What code raises when the data that it takes apart has another structure.
+MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
+
 _MODULES = {".onnx": "onnx", ".mlir": "stablehlo", ".mlirbc": "stablehlo", ".canter": "artifact"}
 
 

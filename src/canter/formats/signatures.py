@@ -15,9 +15,6 @@ from canter.errors import UnsupportedError
 from canter.ops.shapes import inverse_permutation
 from canter.program import Block, Program, Value
 
-# What malformed JSON data makes its reader raise.
-MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)
-
 
 @dataclass(frozen=True)
 class _Leaf:

@@ -12,7 +12,7 @@ from canter.core import Function, host_array
 from canter.core.imported import function_of
 from canter.errors import FormatError, UnsupportedError, printable
 from canter.files import replacing
-from canter.formats import signatures
+from canter.formats import MALFORMED, signatures
 from canter.program import Builder, Literal, Program, inline
 
 _BYTECODE = b"ML\xefR"
@@ -55,7 +55,7 @@ def load(path: Path, name: str | None) -> Function:
 def _with_signature(program: Program, signature: Any) -> Function:
     try:
         return signatures.assemble(json.loads(signature), program, {})
-    except signatures.MALFORMED:
+    except MALFORMED:
         hint = "If the function's parameters or results were changed, remove the attribute."
         raise FormatError("the attribute canter.signature does not describe its function", hint=hint) from None
 

@@ -259,7 +259,7 @@ def test_a_manifest_that_lies_is_refused(saved, tmp_path, change, message):
         ct.load(repacked(saved, tmp_path / "f.canter", change))
 
 
-def test_damage_is_found_in_weights_that_other_threads_check(tmp_path, monkeypatch):
+def test_damage_is_found_in_any_chunk_of_a_weight(tmp_path, monkeypatch):
     monkeypatch.setattr(container, "_CHUNK", 5000)
     weights = [np.full(9000, i + 0.5, F32) for i in range(4)]
     ct.save(ct.trace(lambda w, x: x, args=[weights, VECTOR]), path := tmp_path / "f.canter")

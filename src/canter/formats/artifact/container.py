@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import mmap
-import os
 import struct
-import threading
 import zipfile
-import zlib
-from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
+
+from zlib_ng.zlib_ng import crc32
 
 from canter.errors import FormatError
 
@@ -22,7 +19,7 @@ ALIGNMENT = 64
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")  # the signature, and the lengths of the name and of the extra field
 _PADDING_FIELD = 0xD935  # the extra field that Android's zipalign pads with
-_CHUNK = 1 << 25  # between chunks a thread waits for the interpreter's lock, so they are long
+_CHUNK = 1 << 25  # bytes that are held in memory at a time while a member is checked
 
 Reference = dict[str, Any]
 
@@ -36,7 +33,7 @@ class Writer:
 
     def add(self, pattern: str, data: bytes | memoryview) -> Reference:
         """Add a member, named by putting its number into the pattern. No name of the user's becomes a member's."""
-        view, checksum = memoryview(data), zlib.crc32(data)
+        view, checksum = memoryview(data), crc32(data)
         alike = self._by_checksum.setdefault((len(view), checksum), [])
         name = next((each for each in alike if self._members[each] == view), None)
         if name is None:
@@ -119,32 +116,9 @@ class Reader:
             checksum, (start, length) = 0, span
             for offset in range(start, start + length, _CHUNK):
                 end = min(offset + _CHUNK, start + length)
-                checksum = zlib.crc32(self._mapping[offset:end], checksum)
+                checksum = crc32(self._mapping[offset:end], checksum)
                 # Pages that no call needs, such as most of an embedding table, need not stay in the process.
                 first_page = offset - offset % mmap.PAGESIZE
                 self._file_map.madvise(mmap.MADV_DONTNEED, first_page, end - first_page)
             self._checksums[span] = checksum
         return self._checksums[span]
-
-    @contextlib.contextmanager
-    def checking(self, references: Iterable[Reference]) -> Iterator[None]:
-        """Sum these members on other threads while the block runs, and help with what is left at its end."""
-        names = {each["member"] for each in references} & self._entries.keys()
-        waiting = sorted(names, key=lambda name: self._entries[name].file_size)
-
-        def work() -> None:
-            with contextlib.suppress(IndexError, FormatError):  # `member` reports the damage
-                while True:
-                    self._checksum(self._span(waiting.pop(), ""))
-
-        total = sum(self._entries[name].file_size for name in names)
-        helpers = [threading.Thread(target=work) for _ in range(min((os.cpu_count() or 1) - 1, total // _CHUNK, 7))]
-        for helper in helpers:
-            helper.start()
-        try:
-            yield
-            work()
-        finally:
-            waiting.clear()
-            for helper in helpers:
-                helper.join()

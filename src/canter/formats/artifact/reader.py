@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from canter import dtypes, ops
+from canter import dtypes, ops, text
 from canter.core import Array, Function
 from canter.errors import FormatError, InvalidValueError, reporting
-from canter.formats import signatures
+from canter.formats import MALFORMED, signatures
 from canter.formats.artifact import gradients, tensors
 from canter.formats.artifact.container import Reader
 from canter.program import Program
@@ -25,7 +25,7 @@ def _opened(path: Path) -> Iterator[Reader]:
             yield reader
         except (FormatError, _NoSuchFunctionError):
             raise
-        except signatures.MALFORMED as error:
+        except MALFORMED as error:
             detail = f"it lacks {error}" if isinstance(error, KeyError) else str(error).partition("\n")[0]
             raise reader.damaged(f"the manifest is malformed: {detail}") from None
 
@@ -48,9 +48,8 @@ def load(path: Path, name: str | None, trust: bool) -> Function:
             hint = f"Choose one by name: {', '.join(map(repr, entries))}."
             raise _NoSuchFunctionError(f"{str(path)!r} has no function named {name!r}", hint=hint)
         entry = entries[name]
-        with reader.checking(entry["weights"]):
-            source = reader.member(entry["program"], f"the program of {name!r}")
-            program = parse(str(source, "utf-8"), path.name)
+        source = reader.member(entry["program"], f"the program of {name!r}")
+        program = text.parse_program(str(source, "utf-8"), path.name)
         weights = {str(each["name"]): _weight(reader, each) for each in entry["weights"]}
         attachments = {
             str(each["name"]): bytes(reader.member(each, f"the attachment {each['name']!r}"))
@@ -61,12 +60,6 @@ def load(path: Path, name: str | None, trust: bool) -> Function:
         if trust and "native" in entry:
             function.code.restore(bytes(reader.member(entry["native"], f"the machine code of {name!r}")))
         return function
-
-
-def parse(source: str, origin: str) -> Program:
-    from canter import text  # imported here so that the weights are checked meanwhile
-
-    return text.parse_program(source, origin)
 
 
 def _weight(reader: Reader, entry: dict[str, Any]) -> Array:
@@ -86,7 +79,7 @@ def _derivative(reader: Reader, entry: dict[str, Any], program: Program) -> ops.
 
     @functools.cache
     def gradient() -> Program:
-        found = parse(str(source, "utf-8", "replace"), reader.path.name)
+        found = text.parse_program(str(source, "utf-8", "replace"), reader.path.name)
         if not gradients.fits(found, program):
             raise reader.damaged("the gradient function does not fit its function")
         return found

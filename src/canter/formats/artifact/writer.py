@@ -12,7 +12,7 @@ from canter.core import Function, host_array
 from canter.errors import ArgumentError, reporting
 from canter.files import replacing
 from canter.formats import signatures
-from canter.formats.artifact import gradients, reader, tensors
+from canter.formats.artifact import gradients, tensors
 from canter.formats.artifact.container import Writer
 
 
@@ -60,6 +60,6 @@ def _describe(
     if native:  # the code must be that of the very program that a reader will build
         from canter.backends.cpu import CpuExecutable
 
-        code = signatures.assemble(entry, reader.parse(source, name), function.weights).code
+        code = signatures.assemble(entry, text.parse_program(source, name), function.weights).code
         entry["native"] = writer.add("native/{}", CpuExecutable(code.program, code.fixed).serialize())
     return entry

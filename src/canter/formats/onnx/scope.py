@@ -9,16 +9,14 @@ from typing import Any
 
 from canter import dtypes
 from canter.errors import CanterError, FormatError, OutOfMemoryError, UnsupportedError
+from canter.formats import MALFORMED
 from canter.formats.onnx import bodies
 from canter.formats.onnx.model import Opsets, domain_of, opsets_of
 from canter.formats.onnx.protos import AttributeProto, FunctionProto, GraphProto, NodeProto
 from canter.formats.onnx.rules import Node, find_rule
 from canter.formats.onnx.topology import in_order, label
 from canter.formats.onnx.translation import current_translation
-from canter.program import Location, located
-
-# What a rule raises when a node has the wrong number, rank or kind of inputs or attributes.
-_MALFORMED = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError)
+from canter.program import Location, Value, located
 
 
 @dataclass(frozen=True)
@@ -35,15 +33,16 @@ class Scope:
         return inner._run(graph.node, [output.name for output in graph.output], after)
 
     def _run(self, nodes: Sequence[NodeProto], outputs: Sequence[str], after: Callable[[], None] | None = None) -> list:
-        file, defined = str(current_translation().model.path), self.values.maps[0]
+        translation, defined = current_translation(), self.values.maps[0]
+        file = str(translation.model.path)
         for node in in_order(nodes):
-            location = self.location or Location(file, label=label(node))
+            location, names = self.location or Location(file, label=label(node)), node.output[:]
             with located(location):
-                current_translation().count_node()
-                results = self._apply(node, [self._find(name, "input") for name in node.input], location)
-                if any(node.output[len(results) :]):
-                    raise FormatError(f"{node.op_type} has {len(results)} outputs here, not {len(node.output)}")
-            defined.update(zip(node.output, results))
+                translation.count_node()
+                results = self._apply(node, [self._find(name, "input") for name in node.input[:]], location)
+                if any(names[len(results) :]):
+                    raise FormatError(f"{node.op_type} has {len(results)} outputs here, not {len(names)}")
+            defined.update(zip(names, results))
             if after:
                 after()
         return [self._find(name, "output") for name in outputs]
@@ -56,7 +55,7 @@ class Scope:
 
     def _apply(self, node: NodeProto, inputs: list[Any], location: Location) -> Sequence[Any]:
         domain, attributes = domain_of(node), {}
-        for attribute in node.attribute:
+        for attribute in node.attribute[:]:
             if not attribute.ref_attr_name:
                 attributes[attribute.name] = attribute, self
             elif attribute.ref_attr_name in self.arguments:
@@ -64,7 +63,7 @@ class Scope:
         if function := current_translation().model.local_function(node):
             return self._expand(function, inputs, attributes, self.location)
         version, rule = self.opsets.get(domain, 1), find_rule(domain, node.op_type)
-        if not (rule and rule.moves_only) and any(getattr(x, "dtype", None) == _STRING for x in inputs):
+        if not (rule and rule.moves_only) and any(isinstance(x, Value) and x.dtype.hasobject for x in inputs):
             raise UnsupportedError(f"{node.op_type} cannot compute on strings, which may only pass through a model")
         try:
             if rule:
@@ -79,7 +78,7 @@ class Scope:
             raise
         except MemoryError as error:
             raise OutOfMemoryError(str(error)) from None
-        except _MALFORMED as error:
+        except MALFORMED as error:  # the node has the wrong number, rank or kind of inputs or attributes
             types = ", ".join(str(getattr(x, "type", "none" if x is None else "sequence")) for x in inputs)
             raise FormatError(f"{node.op_type} is not valid with these attributes on ({types}): {error}") from error
 
@@ -96,7 +95,7 @@ class Scope:
             raise FormatError(f"the attribute {attribute.name!r} has no type")
         field, many = _FIELDS[attribute.type]
         items = [
-            self._item(field, item) for item in (getattr(attribute, many) if many else [getattr(attribute, field)])
+            self._item(field, item) for item in (getattr(attribute, many)[:] if many else [getattr(attribute, field)])
         ]
         return items if many else items[0]
 
@@ -141,7 +140,6 @@ def _resolved(node: NodeProto, inputs: list[Any], attributes: Mapping[str, tuple
     return plain
 
 
-_STRING = dtypes.info("string").numpy
 _KINDS = {
     "FLOAT": "f",
     "INT": "i",

@@ -43,7 +43,7 @@ class Storage:
     def array(self, tensor: TensorProto) -> np.ndarray:
         """The tensor's elements, as a view of its file where the types allow."""
         try:
-            return self._decode(tensor, dtypes.from_onnx(tensor.data_type), tuple(tensor.dims))
+            return self._decode(tensor, dtypes.from_onnx(tensor.data_type), tuple(tensor.dims[:]))
         except CanterError as error:
             error.message = f"tensor {tensor.name!r}: {error.message}"
             raise
@@ -89,7 +89,7 @@ class Storage:
         return (raw.copy() if length < SMALL else raw).view(info.numpy).reshape(shape)
 
     def _raw(self, tensor: TensorProto, length: int) -> np.ndarray | None:
-        notes = {entry.key: entry.value for entry in tensor.external_data}
+        notes = {entry.key: entry.value for entry in tensor.external_data[:]}
         if tensor.data_location == TensorProto.EXTERNAL:
             data = self._external(notes.get("location", ""))
             start = int(notes.get("offset") or 0)

@@ -1,4 +1,7 @@
-"""The structure of graphs: subgraphs, and the order in which nodes run."""
+"""The structure of graphs: subgraphs, and the order in which nodes run.
+
+Protobuf's repeated fields have no iterator, and end a loop by raising an error. Slicing them first is much quicker.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +18,7 @@ def label(node: NodeProto) -> str:
 
 
 def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
-    for attribute in node.attribute:
+    for attribute in node.attribute[:]:
         if attribute.type == AttributeProto.GRAPH:
             yield attribute.g
         elif attribute.type == AttributeProto.GRAPHS:
@@ -38,7 +41,7 @@ def given_names(graph: GraphProto) -> set[str]:
 
 def _reads(node: NodeProto) -> set[str]:
     """A node's inputs, and the outer names that its subgraphs use."""
-    names = set(node.input)
+    names = set(node.input[:])
     for graph in subgraphs(node):
         used = {output.name for output in graph.output}.union(*map(_reads, graph.node))
         names |= used - given_names(graph) - {name for inner in graph.node for name in inner.output}
@@ -47,15 +50,14 @@ def _reads(node: NodeProto) -> set[str]:
 
 def in_order(nodes: Sequence[NodeProto]) -> list[NodeProto]:
     """The nodes in an order that defines each name before its use, and is otherwise the file's."""
-    nodes = list(nodes)
-    makers: dict[str, int] = {}
+    nodes, makers = list(nodes), dict[str, int]()
     for index, node in enumerate(nodes):
-        for name in node.output:
+        for name in node.output[:]:
             if name and makers.setdefault(name, index) != index:
                 raise FormatError(f"{name!r} is the output of both {label(nodes[makers[name]])} and {label(node)}")
-    waits = [{makers[name] for name in _reads(node) if name in makers} for node in nodes]
-    if all(max(earlier, default=-1) < index for index, earlier in enumerate(waits)):
+    if all(makers.get(name, -1) < index for index, node in enumerate(nodes) for name in _reads(node)):
         return nodes
+    waits = [{makers[name] for name in _reads(node) if name in makers} for node in nodes]
     users: list[list[int]] = [[] for _ in nodes]
     for index, earlier in enumerate(waits):
         for maker in earlier:
