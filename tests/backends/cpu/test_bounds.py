@@ -8,13 +8,16 @@ from fuzz.engines import fenced
 import canter as ct
 
 
-@pytest.mark.parametrize("target", ["host", "avx2", "sse2"])
-@pytest.mark.parametrize(("dtype", "rows", "width"), [("float64", 134, 2), ("float64", 5, 3), ("float32", 10, 4)])
-def test_a_short_tail_of_interleaved_elements(dtype, rows, width, target):
-    def share(x, best):
-        return best / (x == best[:, None]).astype(dtype).sum(1)
+def shared_among_ties(x, best, total):
+    """One small kernel, whose loops have constant bounds and so constant masks."""
+    ties = (x == best[..., None]).astype(x.dtype)
+    return ((total / ties.sum(-1))[..., None] * ties).sum(0)
 
-    x, best = np.ones((rows, width), dtype), np.ones(rows, dtype)
-    f = ct.trace(share, args=[ct.InputInfo(each.shape, dtype) for each in (x, best)])
+
+@pytest.mark.parametrize("target", ["host", "avx2", "sse2"])
+@pytest.mark.parametrize(("dtype", "rows", "width"), [("float64", 67, 2), ("float64", 5, 3), ("float32", 21, 4)])
+def test_a_short_tail_of_interleaved_elements(dtype, rows, width, target):
+    arrays = np.ones((2, rows, width), dtype), np.ones((2, rows), dtype), np.full((2, rows), 12, dtype)
+    run = native(ct.trace(shared_among_ties, args=[ct.InputInfo(x.shape, dtype) for x in arrays]), target)
     for at_end in (True, False):
-        np.testing.assert_array_equal(native(f, target)(fenced(x, at_end), fenced(best, at_end))[0], share(x, best))
+        np.testing.assert_array_equal(run(*[fenced(x, at_end) for x in arrays])[0], shared_among_ties(*arrays))
