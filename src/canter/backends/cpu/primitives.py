@@ -70,13 +70,21 @@ product.evaluate = _product
 
 @_private()
 def narrow_product(
-    left: TensorType, panels: TensorType, *, columns: Size, tile: tuple[int, int], expansion: Block, is_scaled: bool
+    left: TensorType,
+    panels: TensorType,
+    *,
+    columns: Size,
+    tile: tuple[int, int],
+    expansion: Block,
+    least_nibble: int | None,
+    is_scaled: bool,
 ) -> TensorType:
     """[rows..., depth..., block] times panels of [panels, depth..., lines, width] words gives [rows..., columns].
 
     A block starts with one line for each table, which holds a word for each column. Its other lines hold narrow
-    values, row after row. `expansion` takes a value and its entry in each table, and gives the weights of one or more
-    steps along the depth. If it `is_scaled`, those are still to be multiplied by the last table.
+    values, row after row; or each word holds eight rows as nibbles, counted from `least_nibble`. `expansion` gives a
+    weight from a value, the same as a float32, and its entry in each table. If it `is_scaled`, the weight is still to
+    be multiplied by the last table.
     """
     return left.with_shape((*left.shape[: left.rank - (panels.rank - 2)], columns))
 

@@ -4,13 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from canter import dtypes
 from canter.backends.cpu.codegen import arithmetic, numbers
 from canter.backends.cpu.codegen.micro_kernels import LINE, Sweep, store_tile
 from canter.backends.cpu.llvm import F32, I64, PTR, Function, Module, Reg
 from canter.backends.cpu.planning.stages import Expansion
+from canter.dtypes import DType
 
 PREFETCH_BYTES = 4096  # more than main memory delivers to one core in the time that it takes to answer
 CHAINS = 4  # independent sums that keep a multiply-add unit busy
+
+
+def _nibble(word: Reg, place: int, least: int) -> tuple[Reg, Reg]:
+    """As an integer and as a float. The float leaves it in place, under an exponent that makes its unit 1."""
+    half, bit = word >> 16 if place >= 4 else word, place % 4 * 4
+    number = (half & 15 << bit | 150 - bit << 23).view(F32) - (2 ** (23 - bit) - least)
+    return (word >> 4 * place & 15) + least, number
 
 
 class _Panel:
@@ -18,27 +27,34 @@ class _Panel:
         self.code, self.expansion, self.vectors = code, expansion, vectors
         self.lanes = code.target.lanes(4)
         self.line_bytes = 4 * vectors * self.lanes
-        self.table_bytes = (len(expansion.arguments) - 1) * self.line_bytes
-        self.block_bytes = self.table_bytes + expansion.lines * self.line_bytes
+        self.block_bytes = (len(expansion.tables) + expansion.lines) * self.line_bytes
 
-    def _line(self, pointer: Reg, position: int, rows: int = 1) -> list[list[Reg]]:
-        """The rows of vectors that a line holds, as the type of this argument."""
-        scalar = numbers.held_as(self.expansion.arguments[position].dtype)
+    def _rows(self, block: Reg, line: Reg | int, dtype: DType) -> Iterator[list[Reg]]:
+        """The rows of vectors that a line holds."""
+        scalar, pointer = numbers.held_as(dtype), block.offset(line * self.line_bytes)
         for offset in range(0, self.line_bytes, LINE):
             self.code.prefetch(pointer.offset(PREFETCH_BYTES + offset))
-        places = ([(row * self.vectors + j) * self.lanes for j in range(self.vectors)] for row in range(rows))
-        return [[self.code.load(pointer.offset(place, scalar), scalar, self.lanes) for place in row] for row in places]
+        for row in range(4 // dtype.itemsize):
+            places = (pointer.offset((row * self.vectors + j) * self.lanes, scalar) for j in range(self.vectors))
+            yield [self.code.load(place, scalar, self.lanes) for place in places]
 
     def tables(self, block: Reg) -> list[list[Reg]]:
-        positions = range(1, len(self.expansion.arguments))
-        return [self._line(block.offset((position - 1) * self.line_bytes), position)[0] for position in positions]
+        return [next(self._rows(block, line, table.dtype)) for line, table in enumerate(self.expansion.tables)]
+
+    def _values(self, block: Reg, line: Reg) -> Iterator[list[tuple[Reg, Reg]]]:
+        dtype, least = self.expansion.value.dtype, self.expansion.least_nibble
+        for row in self._rows(block, line + len(self.expansion.tables), dtype):
+            if least is None:
+                yield [(x, numbers.convert(x, dtype, dtypes.float32)) for x in row]
+            else:
+                yield from ([_nibble(word, place, least) for word in row] for place in range(8))
 
     def weights(self, block: Reg, line: Reg, tables: list[list[Reg]]) -> Iterator[list[Reg]]:
         """The vectors at each step along the depth that a line covers, but for the scale."""
-        arguments, pointer = self.expansion.arguments, block.offset(line * self.line_bytes + self.table_bytes)
-        for row in self._line(pointer, 0, 4 // arguments[0].dtype.itemsize):
-            for result in self.expansion.results:
-                yield [arithmetic.compute(self.code, result, dict(zip(arguments, each))) for each in zip(row, *tables)]
+        arguments = self.expansion.value, self.expansion.as_float, *self.expansion.tables
+        for values in self._values(block, line):
+            given = (dict(zip(arguments, (*value, *entries))) for value, *entries in zip(values, *tables))
+            yield [arithmetic.compute(self.code, self.expansion.weight, known) for known in given]
 
 
 def expander(module: Module, name: str, expansion: Expansion, vectors: int) -> str:

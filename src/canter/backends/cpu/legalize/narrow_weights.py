@@ -108,13 +108,6 @@ def _nibble_words(values: Value) -> Value:
     return primitives.words(ops.move_axis(ops.reshape(pairs, shape=(depth // 8, 4, columns)), 1, 2))
 
 
-def _nibble(word: Value, place: int, least: int) -> tuple[Value, Value]:
-    """As an integer and as a float. The float leaves it in place, under an exponent that makes its unit 1."""
-    half, bit = word >> 16 if place >= 4 else word, place % 4 * 4
-    number = ops.bitcast(half & 15 << bit | 150 - bit << 23, float32) - (2 ** (23 - bit) - least)
-    return (word >> 4 * place & 15) + least, number
-
-
 def _panels(values: Value, tables: Sequence[Value], blocks: int, lanes: int) -> Value:
     """[panels, blocks, lines, lanes] of words, from values of [depth, columns] and tables of [blocks, columns]."""
     (depth, columns), rows = list[Any](values.shape), 4 // values.dtype.itemsize
@@ -146,14 +139,10 @@ def product(target: Target, left: Value, weights: Value, summed: int) -> Value |
     stored = _nibble_words(values) if is_nibbles else ops.cast(values, int8) if values.dtype.kind == "b" else values
     entries = [_as_words(ops.slice_axis(x, 0, 0, depth, block)) for x in tables]
 
-    as_floats = ops.cast(values, float32)
+    inputs = values, ops.cast(values, float32), *tables
 
-    def expand(value: Value, *scalars: Value) -> list[Value]:
-        steps = [{values: value}]
-        if is_nibbles:
-            nibbles = (_nibble(value, place, dtypes.limits(values.dtype)[0]) for place in range(8))
-            steps = [{values: integer, as_floats: number} for integer, number in nibbles]
-        return [_on_scalars(weights, dict(zip(tables, scalars)) | step) for step in steps]
+    def expand(*scalars: Value) -> Value:
+        return _on_scalars(weights, dict(zip(inputs, scalars)))
 
     tile = target.tile(-(-columns // target.lanes(4)))
     panels = _panels(stored, entries, depth // block, tile.vectors * target.lanes(4))
@@ -162,7 +151,8 @@ def product(target: Target, left: Value, weights: Value, summed: int) -> Value |
         ops.reshape(panels, shape=(panels.shape[0], *windows, run // block, *panels.shape[2:])),
         columns=columns,
         tile=tuple(tile),
-        expansion=build(expand, [TensorType((), x.dtype) for x in (stored, *entries)]),
+        expansion=build(expand, [TensorType((), x.dtype) for x in (stored, inputs[1], *entries)]),
+        least_nibble=dtypes.limits(values.dtype)[0] if is_nibbles else None,
         is_scaled=scale is not None,
     )
     if last_scale is None:

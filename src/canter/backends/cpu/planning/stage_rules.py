@@ -198,9 +198,9 @@ def _narrow_product(fuser: Fuser, op: Op, left: Tensor, panels: Tensor) -> list[
 
     a = _left_operand(fuser, left, numbered, is_consecutive)
     b = Load(panels.dtype, fuser.dense(panels), position([panel, *depth[:-1]]) * sizes.product(panels.shape[-2:]))
-    arguments: list[Expr] = [Argument(type.dtype) for type in op["expansion"].parameter_types]
-    lines = int(panels.shape[-2]) - (len(arguments) - 1)
-    expansion = Expansion(arguments, fuser.apply(op["expansion"], arguments), lines, op["is_scaled"])
+    value, as_float, *tables = list[Expr](Argument(type.dtype) for type in op["expansion"].parameter_types)
+    (weight,), lines = fuser.apply(op["expansion"], [value, as_float, *tables]), int(panels.shape[-2]) - len(tables)
+    expansion = Expansion(value, as_float, tables, weight, lines, op["least_nibble"], op["is_scaled"])
     return _add_product(fuser, op, ([], rows, depth), panel, a, b, expansion=expansion)
 
 

@@ -77,14 +77,17 @@ class Nest:
 class Expansion:
     """How a block of a panel of narrow weights becomes floats. See `primitives.narrow_product`."""
 
-    arguments: list[Expr]  # a stored value, then its entry in each table
-    results: list[Expr]
+    value: Expr
+    as_float: Expr
+    tables: list[Expr]
+    weight: Expr  # of those three
     lines: int  # of values, in a block
+    least_nibble: int | None
     is_scaled: bool
 
     @property
     def line_depth(self) -> int:
-        return 4 // self.arguments[0].dtype.itemsize * len(self.results)
+        return 4 // self.value.dtype.itemsize if self.least_nibble is None else 8
 
 
 @dataclass(eq=False)
