@@ -3,6 +3,7 @@ import dataclasses
 import operator
 
 import jax
+import numpy as np
 import pytest
 
 import canter as ct
@@ -56,3 +57,30 @@ def test_registered_classes_pass_through_transforms():
     f = ct.tree_util.Partial(lambda box, power: box.item.weight**power, Box(Layer(3.0, "first")))
     assert ct.grad(lambda f: f(2))(f).args[0].item == Layer(6, "first")
     assert ct.block_until_ready(f) is f
+
+
+@ct.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    repeats: int
+
+
+def test_static_nodes_and_fields_are_baked_in():
+    field = ct.tree.static(default="x")
+    Named = ct.tree.register_dataclass(dataclasses.make_dataclass("Named", ["value", ("name", str, field)]))
+    assert ct.jit(lambda s, n: [n.value] * s.repeats * len(n.name))(Settings(2), Named(1.0)) == [1, 1]
+    with pytest.raises(ct.InvalidValueError, match="Settings is a tree node already"):
+        ct.tree_util.register_static(Settings)
+
+
+def test_paths_are_spelt_as_in_jax():
+    ours, theirs = (m.tree_util.keystr(m.tree.leaves_with_path({"a": [0]})[0][0]) for m in (ct, jax))
+    assert ours == theirs
+
+
+def test_a_tree_becomes_a_vector_and_comes_back():
+    flat, unravel = ct.flatten_util.ravel_pytree({"a": np.float32([[1, 2]]), "b": np.int8(3)})
+    back = unravel(flat * 2)
+    assert (flat.tolist(), back["a"].tolist(), back["b"].dtype, back["b"]) == ([1, 2, 3], [[2, 4]], np.int8, 6)
+    with pytest.raises(ct.ShapeError, match="length 3"):
+        unravel(flat[1:])

@@ -7,8 +7,8 @@ from typing import Any
 
 __version__ = "0.1.0"
 
-_MODULES = """checkpoint_policies debug distributed dtypes errors ir lax nn numpy optim profiler random scipy sharding
-    tree tree_util""".split()  # noqa: SIM905
+_MODULES = """checkpoint_policies debug distributed dtypes errors flatten_util ir lax nn numpy optim profiler random
+    scipy sharding tree tree_util typing""".split()  # noqa: SIM905
 
 _EXPORTS = {
     "errors": "CanterError ArgumentError DeviceError DTypeError FileError FormatError InvalidValueError"
@@ -21,6 +21,9 @@ _EXPORTS = {
     "core.custom": "custom_gradient custom_jvp custom_vjp",
     "core.grad": "grad jvp linear_transpose linearize value_and_grad vjp",
     "core.jacobians": "hessian jacfwd jacobian jacrev",
+    "core.jit": "disable_jit",
+    "core.scopes": "named_scope",
+    "core.specs": "ShapeDtypeStruct",
     "core.shapes": "eval_shape",
     "core.vmap": "vmap",
     "nn": "dequantize quantize quantize_weights",

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import optree
 
-from canter.errors import InvalidValueError
+from canter.errors import ArgumentError, InvalidValueError
 
 Structure = optree.PyTreeSpec
 IsLeaf = Callable[[Any], bool] | None
@@ -83,9 +83,14 @@ def names(structure: Structure, root: str = "") -> list[str]:
     return [".".join(str(key) for key in (root, *path) if key != "") for path in paths(structure)]
 
 
-def reduce(f: Callable[[Any, Any], Any], tree: Any, *initializer: Any, is_leaf: IsLeaf = None) -> Any:
+_ABSENT: Any = object()
+
+
+def reduce(f: Callable[[Any, Any], Any], tree: Any, initializer: Any = _ABSENT, is_leaf: IsLeaf = None) -> Any:
     """Fold `f` over the leaves."""
-    return functools.reduce(f, leaves(tree, is_leaf), *initializer)
+    if not (found := [initializer] * (initializer is not _ABSENT) + leaves(tree, is_leaf)):
+        raise ArgumentError("a tree without leaves cannot be reduced without an initializer")
+    return functools.reduce(f, found)
 
 
 def all(tree: Any, is_leaf: IsLeaf = None) -> bool:
@@ -110,7 +115,15 @@ def register_node(cls: type[T], split: Callable[[T], Any], join: Callable[[Any, 
 
     `split(node)` returns `(children, static)` or `(children, static, keys)`; `join(static, children)` rebuilds it.
     """
-    optree.register_pytree_node(cls, split, join, namespace=_NAMESPACE)  # type: ignore[arg-type]
+    try:
+        optree.register_pytree_node(cls, split, join, namespace=_NAMESPACE)  # type: ignore[arg-type]
+    except ValueError:
+        raise InvalidValueError(f"{cls.__name__} is a tree node already") from None
+
+
+def static(**options: Any) -> Any:
+    """A `dataclasses.field` that `register_dataclass` does not take as a leaf."""
+    return dataclasses.field(**options | {"metadata": {**(options.get("metadata") or {}), "static": True}})
 
 
 def register_dataclass(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterable
 from typing import Any
 
 from canter import tree
@@ -10,7 +11,7 @@ from canter import tree
 PyTreeDef = tree.Structure
 tree_all, tree_flatten, tree_leaves, tree_map = tree.all, tree.flatten, tree.leaves, tree.map
 tree_reduce, tree_structure, tree_unflatten = tree.reduce, tree.structure, tree.unflatten
-tree_transpose, tree_map_with_path = tree.transpose, tree.map_with_path
+tree_broadcast, tree_transpose, tree_map_with_path = tree.broadcast, tree.transpose, tree.map_with_path
 tree_flatten_with_path, tree_leaves_with_path = tree.flatten_with_path, tree.leaves_with_path
 register_pytree_node, register_dataclass = tree.register_node, tree.register_dataclass
 
@@ -19,6 +20,17 @@ def register_pytree_node_class(cls: Any) -> Any:
     """Make a class with the methods `tree_flatten` and `tree_unflatten` a tree node. Works as a decorator."""
     tree.register_node(cls, cls.tree_flatten, cls.tree_unflatten)
     return cls
+
+
+def register_static(cls: Any) -> Any:
+    """Make a class a tree node without leaves, so that `jit` bakes its hashable instances in. Works as a decorator."""
+    tree.register_node(cls, lambda node: ((), node), lambda node, _: node)
+    return cls
+
+
+def keystr(keys: Iterable[Any], *, simple: bool = False, separator: str = "") -> str:
+    """A leaf's path as text, such as `['layers'][0]`; or, if `simple`, its bare keys."""
+    return separator.join(str(key) if simple else f"[{key!r}]" for key in keys)
 
 
 class Partial(functools.partial[Any]):

@@ -204,6 +204,18 @@ def test_a_signature_cannot_change_shapes(model):
         model.with_signature(outputs=ct.TensorSpec((None, 4), F32))
 
 
+def test_named_scopes_label_their_ops():
+    @ct.named_scope("layer")
+    def layer(x):
+        with ct.named_scope("gate"):
+            y = cnp.tanh(x)
+        return cnp.sin(y)
+
+    f = ct.trace(lambda x: -layer(x), args=[ct.ShapeDtypeStruct((2,), F32)])
+    assert [op.location.label for op in f.program.ops] == ["layer/gate", "layer", ""]
+    assert layer(0.0) == 0
+
+
 def test_first_calls_may_race():
     f, results = ct.trace(lambda x: x + 1, args=[ct.InputInfo((BATCH,), F32)]), {}
     threads = [threading.Thread(target=lambda n=n: results.update({n: f(ones(n)).tolist()})) for n in range(1, 9)]

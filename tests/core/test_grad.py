@@ -50,6 +50,19 @@ USES = {
     "custom_gradient of two": lambda m: m.grad(m.custom_gradient(lambda x, y: (x, lambda g: (y, x))), (0, 1))(2.0, 3.0),
     "copies": lambda m: m.grad(lambda p: (copy.deepcopy(p)["x"] * copy.copy(p["x"])).sum())(P),
     "psum": lambda m: m.vmap(lambda y: m.lax.pmean(y, "i") * m.lax.axis_index("i"), axis_name="i")(Y),
+    "exchanges": lambda m: m.vmap(
+        lambda z: [
+            m.lax.ppermute(z, "i", [(0, 1), (1, 0)]),
+            m.lax.psum_scatter(z, "i", scatter_dimension=1),
+            m.lax.psum_scatter(z, "i", tiled=True),
+            m.lax.all_to_all(z, "i", 1, 0),
+            m.lax.all_to_all(z, "i", 0, 1, tiled=True),
+        ],
+        axis_name="i",
+    )(np.arange(16, dtype=np.float32).reshape(2, 4, 2)),
+    "transpose of a loop": lambda m: m.linear_transpose(
+        lambda x: m.lax.scan(lambda s, r: (2 * s + r, s), x[0], m.numpy.where(X > 0, x, 0))[1], X
+    )(X),
     "nested axes": lambda m: m.vmap(
         m.vmap(lambda y: (m.lax.psum(y, ("i", "j")), m.lax.pmax(y, "i"), m.lax.all_gather(y, "i")), axis_name="j"),
         axis_name="i",
@@ -203,6 +216,8 @@ def leak():
         (lambda: ct.grad(lambda x: pickle.loads(pickle.dumps(x)))(1.0), TypeError, "would lose its derivative"),
         (lambda: ct.custom_jvp(cnp.sin, nondiff_argnames=["y"]), TypeError, "no argument 'y'"),
         (lambda: ct.checkpoint(cnp.sin, policy="dots"), TypeError, "expected a function"),
+        (lambda: ct.linear_transpose(lambda x: x * x, 1.0)(3.0), NotImplementedError, "needs a linear function"),
+        (lambda: ct.linear_transpose(lambda x: x + x, 1)(3), TypeError, "such as 1.0 for 1"),
         (lambda: leak() + 1, TypeError, "made at test_grad.py.*used after"),
         (lambda: ct.grad(lambda x: x * leak())(1.0), TypeError, "used after"),
         (lambda: ct.grad(ct.custom_jvp(cnp.sin))(1.0), TypeError, "defjvp"),

@@ -1,4 +1,5 @@
 import copy
+import http
 import operator
 import pickle
 import subprocess
@@ -37,7 +38,7 @@ def test_a_result_does_not_share_memory_with_a_numpy_argument():
     assert_array_equal(results, [ramp(4)] * 2)
 
 
-@pytest.mark.parametrize("option", [{"static_argnums": 1}, {"static_argnames": "n"}, {"static_argnums": [1]}])
+@pytest.mark.parametrize("option", [{"static_argnums": 1}, {"static_argnames": "n"}, {"static_argnums": np.r_[1]}])
 def test_a_static_argument_is_baked_in_however_it_is_passed(option):
     f = ct.jit(lambda x, n=1: x[:n], **option)
     assert [f(ramp(4)).shape, f(ramp(4), 2).shape, f(ramp(4), n=3).shape, f(ramp(4), 2).shape] == [
@@ -218,6 +219,14 @@ def test_threads_share_traces_and_get_their_own_results():
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(work, range(4)))
     assert f.compile_count == 2
+
+
+def test_it_can_be_turned_off():
+    f = ct.jit(lambda x: x if x > 0 else -x)
+    with ct.disable_jit():
+        assert (f(-2.0), f(http.HTTPStatus.OK), f.compile_count) == (2, 200, 0)
+    with pytest.raises(ct.TracingError):
+        f(-2.0)
 
 
 @ct.jit

@@ -49,6 +49,8 @@ _BELOW_ONE = (ops.asin, ops.acos, ops.atanh, ops.erf_inv)
 
 def _within_domain(op, operands, attributes):
     """One NaN spreads to most cotangents, which would leave nothing to check."""
+    if op.kind is ops.remainder and _varies(op.result):  # a small divisor makes teeth that are finer than a step
+        return op.kind(operands[0], 0.1 + abs(operands[1]))
     if op.kind not in _ABOVE_ZERO + _BELOW_ONE or op.result.dtype.kind != "f":
         return None
     x, *rest = operands

@@ -121,6 +121,13 @@ def test_a_file_that_cannot_be_written_is_named(tmp_path):
         Profile().save_trace(tmp_path)
 
 
+def test_a_missing_folder_is_also_the_built_in_error(tmp_path):
+    (link := tmp_path / "page.html").symlink_to(tmp_path / "absent" / "page.html")
+    with pytest.raises(FileNotFoundError, match=r"page\.html") as raised:
+        Profile().save_trace(link)
+    assert isinstance(raised.value, ct.CanterError)
+
+
 def test_the_command_prints_a_table_and_writes_both_files(model, tmp_path):
     ct.save(model, path := tmp_path / "model.canter")
     outputs = ["--trace", tmp_path / "trace.json", "--html", tmp_path / "page.html"]

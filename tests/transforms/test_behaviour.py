@@ -189,6 +189,11 @@ def test_dilated_pooling_of_a_symbolic_size_has_a_gradient_when_it_is_empty():
     assert [f.evaluate(X[:n]).tolist() for n in (0, 3)] == [[], [1, 0, 0]]
 
 
+def test_a_running_product_of_unbounded_length_is_differentiated():
+    f = ct.trace(ct.grad(lambda x: lax.cumprod(x).sum()), [ct.TensorSpec((None,), ct.float32)])
+    assert f.evaluate(np.float32([1, 2, 3])).tolist() == [9, 4, 2]
+
+
 def test_a_counted_while_needs_no_size_from_data():
     def f(x):
         return lax.while_loop(lambda s: s[0] < 4, lambda s: (s[0] + 1, s[1] * x), (1, x))[1]

@@ -133,8 +133,11 @@ class custom_jvp(_Custom):
 
     jvp: Callable[..., Any] | None = None
 
-    def defjvp(self, jvp: Callable[..., Any]) -> Callable[..., Any]:
-        """Set the rule: `jvp(primals, tangents)` returns the result and its tangent. Works as a decorator."""
+    def defjvp(self, jvp: Callable[..., Any], symbolic_zeros: bool = False) -> Callable[..., Any]:
+        """Set the rule: `jvp(primals, tangents)` returns the result and its tangent. Works as a decorator.
+
+        Tangents are always arrays, which a rule that JAX gives `symbolic_zeros` takes too.
+        """
         self.jvp = jvp
         return jvp
 
@@ -168,11 +171,12 @@ class custom_vjp(_Custom):
     fwd: Callable[..., Any] | None = None
     bwd: Callable[..., Any]
 
-    def defvjp(self, fwd: Callable[..., Any], bwd: Callable[..., Any]) -> None:
+    def defvjp(self, fwd: Callable[..., Any], bwd: Callable[..., Any], *, optimize_remat: bool = False) -> None:
         """Set the rule.
 
         `fwd` takes the function's arguments and returns its result and residuals. `bwd(residuals, cotangent)`
-        returns a tuple with a cotangent, or None for zero, for each argument.
+        returns a tuple with a cotangent, or None for zero, for each argument. `optimize_remat` changes nothing,
+        since residuals that are not used are never computed.
         """
         self.fwd, self.bwd = fwd, bwd
 

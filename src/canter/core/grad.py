@@ -14,11 +14,12 @@ from canter.core.concrete import differentiating
 from canter.core.dimension import Dimension
 from canter.core.shapes import type_of
 from canter.core.staging import in_trace
-from canter.core.tracing import as_array, as_value, bind, require_function, trace_block, traced
+from canter.core.tracing import as_value, require_function, trace_block, traced
 from canter.core.trees import flatten_arrays, leaves_like, with_types
-from canter.errors import ArgumentError, DTypeError, ShapeError
-from canter.program import Block, Replay, TensorType, Value, caller, match_symbols, sizes, symbols_in
-from canter.transforms.common import or_zeros
+from canter.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
+from canter.program import Block, Builder, Replay, TensorType, Value, caller, match_symbols, sizes, symbols_in
+from canter.transforms.common import or_zeros, zeros
+from canter.transforms.dependence import ANY
 
 Argnums = int | Sequence[int]
 
@@ -192,12 +193,30 @@ def linearize(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> 
 
 def linear_transpose(fun: Callable[..., Any], *primals: Any) -> Callable[[Any], Any]:
     """The transpose of a linear function. Only the shapes and dtypes of `primals` matter."""
+    require_function(fun)
+    leaves, inputs = tree.flatten(primals)
+    types = [*map(type_of, leaves)]
+    require_kind("linear_transpose", "inputs", types, dtypes.INEXACT, "Pass floats, such as 1.0 for 1.")
 
-    def zeros(x: Any) -> Array:
-        type = type_of(x)
-        return bind(ops.broadcast_in_dim, as_array(0, type.dtype), shape=type.shape, broadcast_dimensions=())
+    def pull_back(outputs: tree.Structure, *arrays: Array) -> Any:
+        with differentiating():
+            block, structure, _ = trace_block(lambda *xs: fun(*inputs.unflatten(xs)), types)
+        names = structure, "the cotangent", "the result"
+        cotangents = _fitted(leaves_like(outputs.unflatten(arrays), *names), block.result_types, *names)
+        with Builder() as draft:
+            linear = transforms.linearize(block, [*map(draft.parameter, types)])[1]
+        residuals = Block(tuple(draft.parameters), tuple(draft.ops), linear.captures)
+        if any(ANY.of_results(residuals, [True] * len(types), lambda _: False)):
+            raise UnsupportedError("linear_transpose needs a linear function", hint="Use vjp at a point.")
+        replay = Replay()
+        replay.inline(residuals, [*map(zeros, types)])
+        return inputs.unflatten(traced(or_zeros(transforms.transpose(linear, cotangents, replay), block.parameters)))
 
-    return lambda cotangent: vjp(fun, *tree.map(zeros, primals))[1](cotangent)
+    def transposed(cotangent: Any) -> Any:
+        given, outputs = flatten_arrays(cotangent)
+        return in_trace(functools.partial(pull_back, outputs), *given)
+
+    return transposed
 
 
 def partially(
@@ -221,11 +240,11 @@ def partially(
     return of_chosen, tuple(args[position] for position in positions)
 
 
-def require_kind(name: str, side: str, arrays: Sequence[Array], kinds: dtypes.Kind, hint: str) -> None:
-    for x in arrays:
+def require_kind(name: str, side: str, arrays: Sequence[Any], kinds: dtypes.Kind, hint: str) -> None:
+    for x in map(type_of, arrays):
         if not dtypes.is_a(x.dtype, kinds):
             wanted = " or ".join({"FLOAT": "real floating-point"}.get(str(k.name), "complex") for k in kinds)
-            raise DTypeError(f"{name} needs {wanted} {side}, not {x.type}", location=caller(), hint=hint)
+            raise DTypeError(f"{name} needs {wanted} {side}, not {x}", location=caller(), hint=hint)
 
 
 def check_reverse_inputs(name: str, arrays: Sequence[Array], holomorphic: bool, allow_int: bool) -> None:

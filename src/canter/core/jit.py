@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import sys
 import threading
 import types
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any
+
+import numpy as np
 
 from canter import backends, dtypes, tree
 from canter.core.array import Array, Tracer
@@ -25,6 +29,18 @@ from canter.program import Shape, TensorType, active_builder, caller
 Arguments = dict[Any, Any]  # by position or by name
 
 _default_bits = dtypes.current_default_bits
+_disabled: ContextVar[bool] = ContextVar("jit_disabled", default=False)
+_is_disabled = _disabled.get
+
+
+@contextlib.contextmanager
+def disable_jit(disable: bool = True) -> Iterator[None]:
+    """Within the block, a jitted function is plain Python, so that `print` and a debugger see its values."""
+    token = _disabled.set(disable)
+    try:
+        yield
+    finally:
+        _disabled.reset(token)
 
 
 class Jitted:
@@ -63,7 +79,7 @@ class Jitted:
         return Jitted, (self._fn, self._static, self._donated, (self._in_shardings, self._out_shardings))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if active_builder() is not None:
+        if active_builder() is not None or _is_disabled():
             return self._inline(args, kwargs)
         # The code checks its arguments' types itself.
         if (recent := self._recent) and not kwargs and _default_bits() == recent[1] and chosen_device() is None:
@@ -196,7 +212,7 @@ def _hashable(static: Arguments) -> frozenset[Any]:
 def _argument(x: Any) -> Array:
     if isinstance(x, Tracer):
         raise leaked(x)
-    if isinstance(x, Array) or type(x) in PYTHON_SCALARS:
+    if isinstance(x, (Array, *PYTHON_SCALARS)):
         return as_array(x)
     try:
         return Array(host_array(x))  # not copied: it lives for this call only
@@ -224,7 +240,8 @@ def _chosen_arguments(fn: Callable[..., Any], option: str, numbers: Any, names: 
 
 
 def _items(given: Any, kind: type, what: str) -> tuple[Any, ...]:
-    items = () if given is None else tuple(given) if isinstance(given, tuple | list | set | range) else (given,)
+    items = () if given is None else (given,) if isinstance(given, str) or not isinstance(given, Iterable) else given
+    items = tuple(int(item) if isinstance(item, np.integer) else item for item in items)
     if not all(type(item) is kind for item in items):
         raise ArgumentError(f"{what} must be {kind.__name__}s, not {given!r}", location=caller())
     return items
@@ -240,12 +257,14 @@ def jit(
     donate_argnames: str | Sequence[str] | None = None,
     in_shardings: Any = None,
     out_shardings: Any = None,
+    inline: bool = True,
 ) -> Any:
     """Compile `fn` when it is first called. Once a size is seen to vary, one more compile serves all its values.
 
     Static arguments are baked in, with a compile for each value. Donated arrays may be overwritten by the results,
     and cannot be used afterwards. `in_shardings` and `out_shardings` are trees of `NamedSharding` or None, and are
-    prefixes of the tuple of positional arguments that are not static, and of the results.
+    prefixes of the tuple of positional arguments that are not static, and of the results. `inline` is accepted for
+    programs written for JAX: within another trace, the function always becomes part of that program.
     """
 
     def wrap_function(fn: Callable[..., Any]) -> Jitted:

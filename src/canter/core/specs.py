@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -160,6 +161,16 @@ class TensorSpec:
             if self.shape is None or sorted(self.layout) != list(range(len(self.shape))):
                 raise InvalidValueError(f"the layout {self.layout} must list each dimension of {self.shape} once")
 
+    @property
+    def ndim(self) -> int | None:
+        """The number of dimensions, if it is known."""
+        return None if self.shape is None else len(self.shape)
+
+    @property
+    def size(self) -> int | None:
+        """The number of elements, if it is known."""
+        return None if self.shape is None or None in self.shape else math.prod(self.shape)
+
     @classmethod
     def of(cls, type: TensorType, name: str | None = None, sharding: Any = None) -> TensorSpec:
         """The spec of an IR type."""
@@ -175,3 +186,6 @@ class TensorSpec:
     def __repr__(self) -> str:
         extras = [f", {key}={value!r}" for key in ("sharding", "layout", "name") if (value := getattr(self, key))]
         return f"TensorSpec({self.shape}, {dtypes.name(self.dtype)}{''.join(extras)})"
+
+
+ShapeDtypeStruct = TensorSpec  # JAX's name

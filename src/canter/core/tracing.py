@@ -45,6 +45,8 @@ def as_array(x: Any, dtype: dtypes.DType | None = None) -> Array:
         value = x.value(dtypes.default(x.python_type) if dtype is None else dtype)
         return Tracer(value, current_builder(), dtype is None)
     if type(x) not in PYTHON_SCALARS:
+        if isinstance(x, int):  # a subclass, such as an IntEnum
+            return as_array(int(x), dtype)
         return Array(host_array(x).copy())
     try:
         with np.errstate(over="ignore"):

@@ -108,8 +108,19 @@ from canter.lax.indexing import (
     scatter_mul,
     scatter_sub,
 )
-from canter.lax.named_axes import all_gather, axis_index, axis_size, pmax, pmean, pmin, psum
-from canter.lax.parallel import all_to_all, ppermute, psum_scatter, with_sharding_constraint
+from canter.lax.named_axes import (
+    all_gather,
+    all_to_all,
+    axis_index,
+    axis_size,
+    pmax,
+    pmean,
+    pmin,
+    ppermute,
+    psum,
+    psum_scatter,
+)
+from canter.lax.parallel import with_sharding_constraint
 from canter.lax.prefix import associative_scan, cumlogsumexp, cummax, cummin, cumprod, cumsum
 from canter.lax.reductions import (
     argmax,

@@ -160,6 +160,8 @@ def convert_element_type(operand: Any, new_dtype: Any) -> Array:
     """The values as another type. Floats become integers by truncating and saturating."""
     dtype = dtypes.canonical(new_dtype)
     is_direct = dtypes.is_a(dtype, dtypes.COMPLEX if type(operand) is builtins.complex else dtypes.INEXACT)
+    if type(operand) is int and not is_direct:  # it may be too large for the default type
+        operand = as_array(operand, dtypes.uint64 if operand > 0 else dtypes.int64)
     x = as_array(operand, dtype if is_direct else None)
     return bind(ops.convert, x, dtype=dtype)
 

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from canter import ops, tree
-from canter.core.dimension import public_shape
+from canter import dtypes, ops, tree
+from canter.core.array import Array
+from canter.core.dimension import as_size, public_shape
 from canter.core.staging import staged
 from canter.core.tracing import PYTHON_SCALARS, as_array
 from canter.core.vmap import NamedAxis, named_axes
 from canter.lax import parallel
 from canter.lax.operands import axis_in
-from canter.program import OpKind, Value
-from canter.transforms.common import merge_axis
+from canter.ops.constraints import same_size
+from canter.program import OpKind, Value, sizes
+from canter.transforms.common import merge_axis, split_axis
 from canter.transforms.named_axes import stack_examples, sum_examples
 
 
@@ -94,3 +97,55 @@ def all_gather(x: Any, axis_name: Any, *, axis: int = 0, tiled: bool = False) ->
         return (merge_axis if tiled else ops.move_axis)(_stacked(value, index, named), 0, place)
 
     return _across(x, axis_name, gather, parallel.all_gather)
+
+
+def _own_part(x: Any, axis_name: Any, axis: int, tiled: bool) -> Any:
+    """Of each array, this example's entry along an axis; or, if `tiled`, its slice."""
+    count = as_size(axis_size(axis_name))
+
+    def part(value: Value, index: Value) -> Value:
+        place = axis_in(axis, value.rank)
+        size = value.shape[place] // sizes.maximum(count, 1) if tiled else 1
+        same_size(size * count, value.shape[place], "cannot deal ", value.shape[place], " entries out to ", count)
+        return ops.take(split_axis(value, place, count, size) if tiled else value, index, place)
+
+    return tree.map(lambda leaf: staged(part, as_array(leaf), axis_index(axis_name)), x)
+
+
+def psum_scatter(x: Any, axis_name: Any, *, scatter_dimension: int = 0, tiled: bool = False) -> Any:
+    """`psum`, of which each example or device keeps one entry along a dimension; or, if `tiled`, one slice."""
+    if not _split(axis_name)[0]:
+        return parallel.psum_scatter(x, axis_name, scatter_dimension=scatter_dimension, tiled=tiled)
+    return _own_part(psum(x, axis_name), axis_name, scatter_dimension, tiled)
+
+
+def all_to_all(x: Any, axis_name: Any, split_axis: int, concat_axis: int, *, tiled: bool = False) -> Any:
+    """Deal `split_axis` out to the examples or devices, and stack what each receives along `concat_axis`.
+
+    If `tiled`, slices are dealt and joined, so that the result has the same dimensions in other sizes.
+    """
+    if not _split(axis_name)[0]:
+        return parallel.all_to_all(x, axis_name, split_axis, concat_axis, tiled=tiled)
+
+    def exchange(leaf: Array) -> Array:
+        split, concat = (axis_in(axis, leaf.ndim) for axis in (split_axis, concat_axis))
+        received = _own_part(all_gather(leaf, axis_name), axis_name, split + 1, tiled)
+        return staged(lambda value: (merge_axis if tiled else ops.move_axis)(value, 0, concat), received)
+
+    return tree.map(exchange, tree.map(as_array, x))
+
+
+def ppermute(x: Any, axis_name: Any, perm: Sequence[tuple[int, int]]) -> Any:
+    """Send `x` from the first place to the second of each pair in `perm`. A place that gets nothing gets zeros."""
+    if not _split(axis_name)[0]:
+        return parallel.ppermute(x, axis_name, perm)
+    sources = [-1] * (count := operator.index(axis_size(axis_name)))
+    parallel.check_pairs(perm, count)
+    for source, target in perm:
+        sources[target] = source
+
+    def receive(everyone: Value, index: Value) -> Value:
+        source = ops.take(ops.constant(sources, dtypes.int32), index, 0)
+        return ops.select(source >= 0, ops.take(everyone, source, 0), 0)
+
+    return tree.map(lambda leaf: staged(receive, leaf, axis_index(axis_name)), all_gather(x, axis_name))

@@ -144,12 +144,17 @@ def all_to_all(x: Any, axis_name: AxisNames, split_axis: int, concat_axis: int, 
     return _on_leaves(exchange, x)
 
 
+def check_pairs(perm: Sequence[tuple[int, int]], count: int) -> None:
+    if not all(len(pair) == 2 and 0 <= min(pair) <= max(pair) < count for pair in perm):
+        raise InvalidValueError(f"perm must hold pairs of places from 0 to {count - 1}, not {perm}", location=caller())
+    if any(len(set(side)) < len(perm) for side in zip(*perm)):
+        raise InvalidValueError(f"no place may send or receive twice, as one does in {perm}", location=caller())
+
+
 def ppermute(x: Any, axis_name: AxisNames, perm: Sequence[tuple[int, int]]) -> Any:
     """Send `x` from the first place to the second of each pair in `perm`. A device that gets nothing gets zeros."""
     mesh, names = _axes(axis_name)
-    count = mesh.count(names)
-    if not all(len(pair) == 2 and 0 <= min(pair) <= max(pair) < count for pair in perm):
-        raise InvalidValueError(f"perm must hold pairs of places from 0 to {count - 1}, not {perm}", location=caller())
+    check_pairs(perm, mesh.count(names))
     pairs = [(group[source], group[target]) for group in mesh.groups(names) for source, target in perm]
     return _on_leaves(
         lambda value: collectives.collective_permute(value, source_target_pairs=pairs, channel_id=CHANNEL), x

@@ -11,7 +11,7 @@ from canter.core.array import Array
 from canter.core.dimension import as_shape, as_size
 from canter.core.tracing import as_array, bind
 from canter.core.trees import flatten_arrays
-from canter.errors import ShapeError
+from canter.errors import InvalidValueError, ShapeError
 from canter.lax.elementwise import convert_element_type
 from canter.lax.operands import axes_in, axis_in, same_dtype
 from canter.ops.constraints import same_size
@@ -76,10 +76,16 @@ def reshape(operand: Any, new_sizes: Any, dimensions: Sequence[int] | None = Non
     return _moved(ops.reshape, x, shape=as_shape(new_sizes))
 
 
+def _distinct(dimensions: Sequence[int], rank: int) -> tuple[int, ...]:
+    if len({*(axes := axes_in(dimensions, rank))}) < len(axes):
+        raise InvalidValueError(f"the dimensions {tuple(dimensions)} name one twice", location=caller())
+    return axes
+
+
 def squeeze(array: Any, dimensions: Sequence[int]) -> Array:
     """The array without these dimensions, which must have size 1."""
     x = as_array(array)
-    dropped = axes_in(dimensions, x.ndim)
+    dropped = _distinct(dimensions, x.ndim)
     for axis in dropped:
         same_size(x.sizes[axis], 1, f"cannot squeeze dimension {axis}, whose size is ", x.sizes[axis])
     return reshape(x, [size for axis, size in enumerate(x.sizes) if axis not in dropped])
@@ -89,7 +95,7 @@ def expand_dims(array: Any, dimensions: Sequence[int]) -> Array:
     """The array with new dimensions of size 1 at these places of the result."""
     x = as_array(array)
     shape = list(x.sizes)
-    for axis in sorted(axes_in(dimensions, x.ndim + len(dimensions))):
+    for axis in sorted(_distinct(dimensions, x.ndim + len(dimensions))):
         shape.insert(axis, 1)
     return reshape(x, shape)
 

@@ -13,8 +13,9 @@ from canter.transforms.batching import elementwise
 from canter.transforms.common import or_zeros, total, with_an_entry, zeros
 from canter.transforms.derivatives import linear
 from canter.transforms.forward import DERIVATIVES, EQUIVALENTS
+from canter.transforms.index_ranges import index_dtype
 from canter.transforms.linear_call import linear_call
-from canter.transforms.mirrors import gather_back, select_and_gather
+from canter.transforms.mirrors import gather_back, selected, window_geometry
 from canter.transforms.prefixes import prefixes
 
 _EXTREMES = (ops.maximum, ops.minimum)
@@ -118,14 +119,14 @@ def _reduce_window(op: Op, dx: Value, _: None) -> Sequence[Value]:
     x, kind = op.operands[0], ops.combiner_kind(op["body"])
     if kind is ops.add:
         return ops.reduce_window(dx, op.operands[1], **op.attributes)
-    geometry = {name: op[name] for name in ("window_dimensions", "window_strides", "padding")}
+    geometry = window_geometry(op.attributes)
     select = build(ops.greater_equal if kind is ops.maximum else ops.less_equal, [TensorType((), x.dtype)] * 2)
 
     def scatter(source: Value) -> Value:
         zero, add = ops.constant(0, x.dtype), ops.combiner(ops.add, x.dtype)
         return ops.select_and_scatter(x, source, zero, select=select, scatter=add, **geometry)
 
-    gather = build(lambda tangent: select_and_gather(x, tangent, select, geometry), [dx.type])
+    gather = build(lambda tangent: selected(x, select, geometry, tangent)[1], [dx.type])
     return linear_call(dx, forward=gather, transpose=build(scatter, [op.result.type]))
 
 
@@ -187,8 +188,7 @@ def _sort_by_taking(*inputs: Value, dimension: int, is_stable: bool, comparator:
     axis, shape = dimension % inputs[0].rank, inputs[0].shape
     if 0 in shape:
         return [zeros(x.type) for x in inputs]
-    is_short = sizes.at_most(shape[axis], dtypes.limits(dtypes.int32)[1])
-    places = ops.iota(shape=shape, dtype=dtypes.int32 if is_short else dtypes.int64, iota_dimension=axis)
+    places = ops.iota(shape=shape, dtype=index_dtype(shape[axis]), iota_dimension=axis)
     types = [*comparator.parameter_types, *[places.type.with_shape(())] * 2]
     with_places = build(lambda *scalars: inline(comparator, scalars[:-2]), types)
     order = ops.sort(*inputs, places, dimension=axis, is_stable=is_stable, comparator=with_places)[-1]

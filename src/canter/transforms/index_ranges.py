@@ -8,6 +8,11 @@ from canter import dtypes, ops
 from canter.program import Size, Value, sizes
 
 
+def index_dtype(count: Size) -> dtypes.DType:
+    """The narrower of int32 and int64 that surely holds so many places."""
+    return dtypes.int32 if sizes.at_most(count, dtypes.limits(dtypes.int32)[1]) else dtypes.int64
+
+
 def per_entry(indices: Value, vector_axis: int, amounts: Sequence[Size]) -> Value:
     """One amount for each entry of an index vector, in a form that combines with the indices."""
     if len(amounts) == 1:

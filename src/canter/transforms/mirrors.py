@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from canter import dtypes, ops
 from canter.program import Block, Shape, TensorType, Value, build, inline, sizes
-from canter.transforms.index_ranges import clamped, inside, per_entry
+from canter.transforms.index_ranges import clamped, index_dtype, inside, per_entry
 
 
 def gather_back(x: Value, indices: Value, shape: Shape, dims: Mapping[str, Any]) -> Value:
@@ -46,13 +46,24 @@ def gather_back(x: Value, indices: Value, shape: Shape, dims: Mapping[str, Any])
     return gather(padded, wide + per_entry(wide, vector_axis, [margin[axis] for axis in mapped]))
 
 
-def select_and_gather(x: Value, values: Value, select: Block, geometry: Mapping[str, Any]) -> Value:
-    """For each window, the element of `values` at the place that `select` picks in `x`."""
+def selected(x: Value, select: Block, geometry: Mapping[str, Any], *others: Value) -> Sequence[Value]:
+    """For each window, the flat place that `select` picks in `x`, or -1 if none; and the others' elements there."""
 
-    def pick(a: Value, value_a: Value, has_a: Value, b: Value, value_b: Value, has_b: Value) -> list[Value]:
-        first = has_a & (~has_b | inline(select, [a, b])[0])
-        return [ops.select(first, a, b), ops.select(first, value_a, value_b), has_a | has_b]
+    def pick(*scalars: Value) -> list[Value]:
+        left, right = scalars[: len(inputs)], scalars[len(inputs) :]
+        (a, i, *_), (b, j, *_) = left, right
+        # XLA visits a window in the order of memory, so `select` must be told which of the two comes first.
+        wins = ops.select(i < j, inline(select, [a, b])[0], ~inline(select, [b, a])[0])
+        wins = (i >= 0) & ((j < 0) | wins)
+        return [ops.select(wins, first, second) for first, second in zip(left, right)]
 
-    inputs = [x, values, ops.full(x.shape, True, dtypes.bool_)]  # padding is never picked
+    places = ops.iota(shape=(x.type.size,), dtype=index_dtype(x.type.size), iota_dimension=0)
+    inputs = [x, ops.reshape(places, shape=x.shape), *others]
     body = build(pick, [TensorType((), each.dtype) for each in inputs] * 2)
-    return ops.reduce_window(*inputs, *[ops.constant(0, each.dtype) for each in inputs], body=body, **geometry)[1]
+    starts = [ops.constant(-1 if position == 1 else 0, each.dtype) for position, each in enumerate(inputs)]
+    return ops.reduce_window(*inputs, *starts, body=body, **geometry)[1:]
+
+
+def window_geometry(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """The attributes that `select_and_scatter` shares with `reduce_window`."""
+    return {name: attributes[name] for name in ("window_dimensions", "window_strides", "padding")}

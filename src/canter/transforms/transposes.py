@@ -10,8 +10,8 @@ from canter import dtypes, ops
 from canter.ops.shapes import inverse_permutation, padded_size
 from canter.program import Op, Size, Value, sizes
 from canter.transforms.common import is_complex, merge_axis, split_axis, zeros
-from canter.transforms.index_ranges import clamped
-from canter.transforms.mirrors import gather_back, select_and_gather
+from canter.transforms.index_ranges import clamped, index_dtype
+from canter.transforms.mirrors import gather_back, selected, window_geometry
 from canter.transforms.reverse import TRANSPOSES, Linear, not_linear
 
 
@@ -156,7 +156,7 @@ def _scatter(op: Op, ct: Value, *others: Value) -> list[Value | None]:
     count = sizes.product(updates.shape[axis] for axis in batch)
     if for_updates and not op["unique_indices"] and not sizes.at_most(count, 1):
         # Of the updates that land on one element, only the one that stays there has a cotangent.
-        dtype = dtypes.int32 if sizes.at_most(count, dtypes.limits(dtypes.int32)[1]) else dtypes.int64
+        dtype = index_dtype(count)
         names = ops.iota(shape=(count,), dtype=dtype, iota_dimension=0)
         names = ops.reshape(names, shape=[updates.shape[axis] for axis in batch])
         names = ops.broadcast_in_dim(names, shape=updates.shape, broadcast_dimensions=batch)
@@ -217,8 +217,8 @@ def _reduce_window(op: Op, ct: Value, *others: Value) -> Value | None:
 @TRANSPOSES(ops.select_and_scatter)
 def _select_and_scatter(op: Op, ct: Value) -> list[Value | None]:
     _require_sum(op, "scatter", 1)
-    x, geometry = op.operands[0], {name: op[name] for name in ("window_dimensions", "window_strides", "padding")}
-    return [None, ops.cast(select_and_gather(x, ct, op["select"], geometry), x.dtype)]
+    x = op.operands[0]
+    return [None, ops.cast(selected(x, op["select"], window_geometry(op.attributes), ct)[1], x.dtype)]
 
 
 @TRANSPOSES(ops.dot_general)

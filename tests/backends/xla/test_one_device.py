@@ -93,10 +93,27 @@ def test_64_bit_types_leave_jax_as_it_was_and_nan_survives_maximum(device):
     assert jax.config.jax_enable_x64 == before
 
 
-def test_nan_survives_a_long_reduction(device):
-    x = ramp(16, 257)
-    x[3, 100] = np.nan
-    assert_array_equal(ct.jit(lambda x: (x.max(1), x.min(1)))(ct.device_put(x, device)), [x.max(1), x.min(1)])
+FED_TO_A_REDUCTION = [
+    *(lax.exp, lax.expm1, lax.log, lax.log1p, lax.tanh, lax.erf, lax.logistic, lax.sqrt, lax.rsqrt, lax.cbrt, lax.sign),
+    *(lax.sin, lax.cos, lax.tan, lax.abs, lax.floor, lax.ceil, lax.round, lambda x: lax.round(x, 1), lambda x: 1 / x),
+    *(lambda x: lax.max(x, 0), lambda x: lax.min(1, x), lambda x: lax.clamp(-1, x, 1), lambda x: x ** x[::-1]),
+    *(lambda x: x * lax.max(x[0, 0], 0), lambda x: x.astype(ct.bfloat16).astype(x.dtype)),
+]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_special_values_survive_long_reductions(device, dtype):
+    def reductions(x, extremes):
+        pooled = lax.reduce_window(extremes, -np.inf, lax.max, (1, 64), (1, 64))
+        sums = [lax.reduce_sum(f(x), [1]) for f in FED_TO_A_REDUCTION]
+        return *sums, pooled, extremes.max(1), extremes.min(1), extremes.astype(ct.float16).max(1)
+
+    values = np.array([np.nan, np.inf, -np.inf, 0, -2, -1, -0.5, 0.5, 1, 2.5, 9, 200, -200], dtype)
+    x, extremes = np.tile(values[:, None], (13, 64)), np.resize(np.pad(values, (0, 118), constant_values=3), (99, 64))
+    x = np.concatenate([x, np.repeat(values, 13 * 64).reshape(x.shape)])
+    found = ct.jit(reductions)(*ct.device_put((x, extremes), device))
+    for position, (a, b) in enumerate(zip(found, reductions(cnp.asarray(x), cnp.asarray(extremes)))):
+        assert_allclose(a, b, rtol=1e-5, atol=1e-30, err_msg=str(position))
 
 
 def test_weak_types_pass_through(device):
@@ -185,6 +202,23 @@ def test_a_scatter_window_that_overhangs_loses_only_its_overhang(device):
 
     arrays = np.zeros(4, np.float32), np.array([-1, 3, 127, -128], np.int8), ramp(4, 2) + 1
     assert_array_equal(staged(scatter, *ct.device_put(arrays, device)), [2, 0, 0, 3])
+
+
+def test_ties_in_pooling_go_to_the_first_whatever_the_layout(device):
+    def pooled(x):
+        return lax.reduce_window(x.T, -np.inf, lax.max, (2, 2), (2, 2))
+
+    x, tangent = np.tile(np.float32([[0, 1], [1, 0]]), (8, 8)), ramp(16, 16)
+    f = ct.jit(lambda x, t: (ct.grad(lambda x: pooled(x).sum())(x), ct.jvp(pooled, (x,), (t,))[1]))
+    gradient, found = f(*ct.device_put((x, tangent), device))
+    assert_array_equal(gradient, np.tile([[0, 0], [1, 0]], (8, 8)))
+    assert_array_equal(found, tangent.T[::2, 1::2])
+
+
+def test_short_rows_are_summed_along_any_axes(device):
+    x, axes = ramp(5, 6, 3), [(0,), (2,), (0, 1), (1, 2), (0, 1, 2)]
+    for found, axis in zip(ct.jit(lambda x: [*map(x.sum, axes)])(ct.device_put(x, device)), axes):
+        assert_array_equal(found, x.sum(axis), strict=True)
 
 
 def test_donation_reuses_the_buffer_but_spares_other_arrays(device):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from canter.backends.xla import runtime
+from canter.backends.xla import cpu_library, runtime
 from canter.backends.xla.module import module_text
 from canter.backends.xla.refine import refine
 from canter.backends.xla.runtime import Buffer, jax
@@ -19,9 +19,6 @@ from canter.program import Program, TensorType
 
 _client = jax._src.lib.xla_client
 _mlir = jax._src.interpreters.mlir
-
-# What XLA's CPU code may leave to YNNPACK. Reductions are left out, since its maximum and minimum lose NaN.
-_LIBRARY_KERNELS = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION"
 
 
 class Executable:
@@ -38,6 +35,8 @@ class Executable:
     ) -> None:
         program = refine(program, types, values)
         _check_types(program)
+        if devices[0].kind == "xla:cpu":
+            program = cpu_library.suited(program)
         meshes = [each.mesh for each in layouts if isinstance(each, NamedSharding)] + sharding.meshes_of(program)
         self._meshes = list(dict.fromkeys(mesh.on(devices) for mesh in meshes))
         self._devices, self._donated = devices, donated
@@ -68,7 +67,7 @@ class Executable:
         options = jax._src.compiler.get_compile_options(1, count, np.array([handles], object), detailed_logging=False)
         options.executable_build_options.use_shardy_partitioner = True
         if self._devices[0].kind == "xla:cpu":
-            options.env_option_overrides = [("xla_cpu_experimental_ynn_fusion_type", _LIBRARY_KERNELS)]
+            options.env_option_overrides = [("xla_cpu_experimental_ynn_fusion_type", cpu_library.KERNELS)]
         if count > 1 and wanted:
             options.executable_build_options.allow_spmd_sharding_propagation_to_output = [s is None for s in wanted]
         text = module_text(self._effects.program, self._devices, self.parameter_shardings, wanted, self._donated)

@@ -9,6 +9,7 @@ from canter.errors import UnsupportedError
 from canter.ops import collectives
 from canter.ops.sharding import constraint, manual_computation
 from canter.program import Block, Op, OpKind, Value, build, inline
+from canter.transforms.mirrors import selected
 
 _DIALECTS = ("stablehlo.", "chlo.", "sdy.manual_computation", "sdy.sharding_constraint")
 _HANDLED_LATER = {ops.check_that, ops.print_values, ops.define_size, ops.size_tensor}
@@ -42,7 +43,18 @@ def legalize(op: Op, operands: tuple[Value, ...], attributes: dict[str, Any]) ->
     """A rule for ops whose sizes are known."""
     if op.kind is ops.size_tensor:
         return ops.constant(ops.evaluate_op(op.kind, [], attributes)[0])
+    if op.kind is ops.select_and_scatter:
+        return _scatter_at_selected(*operands, **attributes)
     return _scatter_with_margins(operands, attributes) if op.kind is ops.scatter else None
+
+
+def _scatter_at_selected(
+    x: Value, source: Value, start: Value, *, select: Block, scatter: Block, **window: Any
+) -> Value:
+    """XLA's own op breaks ties by the layout that it has chosen for the operand, and not for the first of a window."""
+    (places,), flat = selected(x, select, window), ops.broadcast_to(start, (x.type.size,))
+    dims = {"inserted_window_dims": [0], "scatter_dims_to_operand_dims": [0], "index_vector_dim": x.rank}
+    return ops.reshape(ops.scatter(flat, places, new, update_computation=scatter, **dims)[0], shape=x.shape)
 
 
 def _scatter_with_margins(operands: tuple[Value, ...], attributes: dict[str, Any]) -> list[Value] | None:
