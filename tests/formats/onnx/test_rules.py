@@ -1,6 +1,9 @@
 """Single ops with every size symbolic, against ONNX Runtime. ONNX's own cases, which CI runs, have fixed sizes."""
 
+import re
+
 import numpy as np
+import onnx
 import pytest
 from onnx.reference import ReferenceEvaluator
 from onnx_text import assert_same, fixed, load, one_node, runtime
@@ -167,6 +170,22 @@ CASES = [
 def test_op_matches_onnx_runtime(op, inputs, more):
     model, feed = one_node(op, inputs, **({"hidden_size": 4} if op == "RNN" else {}), **more)
     assert_same(load(model).evaluate(**feed), runtime(model)(feed), 2e-4 if op.endswith("NBits") else 2e-5)
+
+
+@pytest.mark.parametrize(("op", "inputs", "more"), [each for each in CASES if re.search("Integer|Linear", each.id)])
+def test_quantized_nodes_are_exported_as_they_were(op, inputs, more, tmp_path):
+    model, feed = one_node(op, inputs, **more)
+    ct.save(load(model), tmp_path / "model.canter")
+    ct.save(ct.load(tmp_path / "model.canter"), path := tmp_path / "model.onnx")
+    assert op in [node.op_type for node in onnx.load(path).graph.node]
+    assert_same(runtime(path)(feed), runtime(model)(feed), 0)
+
+
+def test_a_quantized_node_has_a_gradient_and_can_be_batched():
+    levels, scales = n(i8, 2, 3), r(4, 3)
+    f = load(one_node("DequantizeLinear", [levels, scales[0]])[0])
+    assert_same(ct.grad(lambda scale: f(levels, scale)["y0"].sum())(scales[0]), levels.sum(0).astype(f32))
+    assert_same(ct.vmap(lambda scale: f(levels, scale)["y0"])(scales), levels * scales[:, None])
 
 
 @pytest.mark.parametrize("step", [1, 3, -1, -2])

@@ -14,9 +14,9 @@ from onnx import helper
 from canter import dtypes, ops
 from canter.errors import UnsupportedError
 from canter.formats.onnx.exporter.nodes import MOVABLE, carrier, cast_attributes, onnx_node, onnx_type
+from canter.formats.onnx.rules.registry import EXPORT_OPSET
 from canter.program import Block, Literal, Op, Size, Symbol, TensorType, Value, sizes
 
-BASE_OPSET = 21  # raised only for the nodes and types that came later, so that older runtimes load the rest
 _SINCE = {"BitCast": 26, "float4_e2m1fn": 23, "float8_e8m0fnu": 24, "int2": 25, "uint2": 25}
 _SINCE |= {"float6_e2m3fn": 28, "float6_e3m2fn": 28}
 _BOOL, _INT64 = TensorType((), dtypes.bool_), TensorType((), dtypes.int64)
@@ -26,7 +26,7 @@ class Model:
     """What all the graphs of a model share. `store` fills a tensor with an array's data, or with its place on disk."""
 
     def __init__(self, store: Callable[[onnx.TensorProto, np.ndarray], None]) -> None:
-        self.store, self.opset = store, BASE_OPSET
+        self.store, self.opset = store, EXPORT_OPSET
         self._taken: set[str] = set()
         self._counters: dict[str, Any] = {}
         self._anonymous: dict[Symbol, Size] = {}

@@ -1,13 +1,25 @@
-"""Finding softmax, layer normalisation and ReLU, which other runtimes run fast only as single nodes."""
+"""Finding softmax, layer normalisation, ReLU and quantized ops, which other runtimes run fast only as single nodes."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from canter import dtypes, ops
-from canter.formats.onnx.exporter.nodes import FLOATS, node
+from canter.formats.onnx.exporter.nodes import FLOATS, are_static, exports, node, onnx_node
+from canter.formats.onnx.rules import find_rule
+from canter.formats.onnx.rules.registry import KEPT
 from canter.program import Op, OpKind, Trait, Value
+
+
+@exports(ops.composite)
+def _imported_node(op: Op) -> Sequence[Value] | None:
+    op_type, attributes = op["name"].removeprefix(KEPT), tuple(op["composite_attributes"])
+    if not op["name"].startswith(KEPT) or not (rule := find_rule("", op_type)) or not rule.kept:
+        return None
+    if not all(isinstance(item, str) or are_static(item) for _, item in attributes):
+        return None
+    return onnx_node(*op.operands, op_type=op_type, types=[x.type for x in op.results], attributes=attributes)
 
 
 def _operand_orders(y: Value, kind: OpKind) -> list[tuple[Value, ...]]:

@@ -1,4 +1,7 @@
-"""Quantized ops. Integer products keep their 8-bit operands, and zero points are corrected for afterwards."""
+"""Quantized ops. Integer products keep their 8-bit operands, and zero points are corrected for afterwards.
+
+Each is kept as a composite, since other runtimes are fast only on the nodes themselves.
+"""
 
 from __future__ import annotations
 
@@ -37,7 +40,7 @@ def _rounded(x: Value, zero: Value | None, dtype: DType, saturate: int = 1) -> V
     return ops.cast(x if zero is None else x + ops.cast(zero, x.dtype), dtype)  # the conversion saturates
 
 
-@rule("QuantizeLinear")
+@rule("QuantizeLinear", kept=True)
 @rule("QuantizeLinear", domain=MICROSOFT)
 def quantize_linear(
     x: Value,
@@ -58,7 +61,7 @@ def quantize_linear(
     return _rounded(ratio, zero and _aligned(zero, x, axis, block_size), dtype, saturate)
 
 
-@rule("DequantizeLinear")
+@rule("DequantizeLinear", kept=True)
 @rule("DequantizeLinear", domain=MICROSOFT)
 def dequantize_linear(
     x: Value, scale: Value, zero: Value | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
@@ -69,7 +72,7 @@ def dequantize_linear(
     return ops.cast(y, dtype_of(output_dtype) if output_dtype else scale.dtype)
 
 
-@rule("DynamicQuantizeLinear")
+@rule("DynamicQuantizeLinear", kept=True)
 def dynamic_quantize_linear(x: Value) -> tuple[Value, ...]:
     low = ops.minimum(reduce(ops.minimum, x, range(x.rank)), 0)
     high = ops.maximum(reduce(ops.maximum, x, range(x.rank)), 0)
@@ -89,7 +92,7 @@ def _per_column(parameter: Value) -> Value:
     return scalar(parameter) if parameter.type.size == 1 else parameter
 
 
-@rule("MatMulInteger")
+@rule("MatMulInteger", kept=True)
 def matmul_integer(a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None) -> Value:
     rows, columns = ops.expand(a, 0) if a.rank == 1 else a, ops.expand(b, 1) if b.rank == 1 else b
     y = matrix_product(rows, columns, int32)
@@ -104,7 +107,7 @@ def matmul_integer(a: Value, b: Value, a_zero: Value | None = None, b_zero: Valu
     return ops.reshape(y, shape=(*y.shape[:-2], *a.shape[-2:-1], *b.shape[1:][-1:]))
 
 
-@rule("QLinearMatMul")
+@rule("QLinearMatMul", kept=True)
 def qlinear_matmul(
     a: Value, a_scale: Value, a_zero: Value, b: Value, b_scale: Value, b_zero: Value, y_scale: Value, y_zero: Value
 ) -> Value:
@@ -121,7 +124,7 @@ def qlinear_matmul(
     return _rounded(y * (left * right / out), ops.broadcast_to(_per_row(y_zero), y.shape), y_zero.dtype)
 
 
-@rule("ConvInteger")
+@rule("ConvInteger", kept=True)
 def conv_integer(
     x: Value,
     w: Value,
@@ -149,7 +152,7 @@ def conv_integer(
     return y
 
 
-@rule("QLinearConv")
+@rule("QLinearConv", kept=True)
 def qlinear_conv(*inputs: Value, **given: Any) -> Value:
     x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, *bias = inputs
     y = with_bias(conv_integer(x, w, x_zero, w_zero, **given), bias[0] if bias else None)

@@ -6,16 +6,19 @@ returns one output or a tuple of them. A keyword parameter called `node` gets th
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 from canter import dtypes, ops
 from canter.errors import UnsupportedError
-from canter.program import Value
+from canter.program import Value, build
 
 F = TypeVar("F", bound=Callable[..., Any])
 MICROSOFT = "com.microsoft"
+KEPT = "ai.onnx."  # before an op's type, the name of the composite that stands for one of its nodes
+EXPORT_OPSET = 21  # raised only for the nodes and types that came later, so that older runtimes load the rest
 _VARIABLE_KEYWORDS = 0x08  # the flag of code that takes **keywords
 
 
@@ -30,6 +33,7 @@ class Rule:
     function: Callable[..., Any]
     widen: bool  # floats narrower than 32 bits are computed in float32, and the results rounded once
     moves_only: bool  # never looks at elements, so it works on strings
+    kept: bool  # becomes a composite, which export writes as the same node
 
     def __call__(self, node: Node, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> tuple[Any, ...]:
         code = self.function.__code__
@@ -43,7 +47,13 @@ class Rule:
         narrow = inputs[0].dtype if self.widen and _is_narrow(inputs[0]) else None
         if narrow is not None:
             inputs = [ops.cast(x, dtypes.float32) if _is_narrow(x) else x for x in inputs]
-        returned = self.function(*inputs, **attributes, **({"node": node} if "node" in keywords else {}))
+        function = functools.partial(self.function, **attributes, **({"node": node} if "node" in keywords else {}))
+        if self.kept and node.opset <= EXPORT_OPSET and None not in inputs:
+            body = build(function, [x.type for x in inputs])
+            pairs = sorted(attributes.items())
+            returned = ops.composite(*inputs, name=KEPT + node.op_type, composite_attributes=pairs, decomposition=body)
+        else:
+            returned = function(*inputs)
         results = returned if isinstance(returned, tuple) else (returned,)
         if narrow is None:
             return results
@@ -57,11 +67,13 @@ def _is_narrow(x: Value | None) -> bool:
 RULES: dict[tuple[str, str], Rule] = {}
 
 
-def rule(*names: str, domain: str = "", widen: bool = False, moves_only: bool = False) -> Callable[[F], F]:
+def rule(
+    *names: str, domain: str = "", widen: bool = False, moves_only: bool = False, kept: bool = False
+) -> Callable[[F], F]:
     """Declare the decorated function to be the meaning of these ops."""
 
     def register(function: F) -> F:
-        RULES.update({(domain, name): Rule(function, widen, moves_only) for name in names})
+        RULES.update({(domain, name): Rule(function, widen, moves_only, kept) for name in names})
         return function
 
     return register
