@@ -123,7 +123,8 @@ def register_node(cls: type[T], split: Callable[[T], Any], join: Callable[[Any, 
 
 def static(**options: Any) -> Any:
     """A `dataclasses.field` that `register_dataclass` does not take as a leaf."""
-    return dataclasses.field(**options | {"metadata": {**(options.get("metadata") or {}), "static": True}})
+    metadata = {**(options.pop("metadata", None) or {}), "static": True}
+    return dataclasses.field(metadata=metadata, **options)
 
 
 def register_dataclass(

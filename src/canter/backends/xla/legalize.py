@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from canter import dtypes, ops
@@ -48,13 +49,29 @@ def legalize(op: Op, operands: tuple[Value, ...], attributes: dict[str, Any]) ->
     return _scatter_with_margins(operands, attributes) if op.kind is ops.scatter else None
 
 
-def _scatter_at_selected(
-    x: Value, source: Value, start: Value, *, select: Block, scatter: Block, **window: Any
-) -> Value:
+def _scatter_at_selected(x: Value, new: Value, start: Value, *, select: Block, scatter: Block, **window: Any) -> Any:
     """XLA's own op breaks ties by the layout that it has chosen for the operand, and not for the first of a window."""
-    (places,), flat = selected(x, select, window), ops.broadcast_to(start, (x.type.size,))
-    dims = {"inserted_window_dims": [0], "scatter_dims_to_operand_dims": [0], "index_vector_dim": x.rank}
-    return ops.reshape(ops.scatter(flat, places, new, update_computation=scatter, **dims)[0], shape=x.shape)
+    forms = zip(window["window_dimensions"], window["window_strides"], window["padding"])
+    batch = [axis for axis, form in enumerate(forms) if form == (1, 1, (0, 0))]  # a mesh can split these
+    moving, dtype = ops.free_axes(x.rank, batch), scatter.results[0].dtype
+    if not moving:
+        return None  # a window of one element has no ties
+    if 0 in (*x.shape, *new.shape):
+        return ops.broadcast_to(ops.cast(start, dtype), x.shape)
+    (places,) = selected(x, select, window)
+    indices = [ops.remainder(places / math.prod(x.shape[axis + 1 :]), x.shape[axis]) for axis in moving]
+    indices = [ops.select(places < 0, -1, index) for index in indices]
+    return ops.scatter(
+        ops.broadcast_to(start, x.shape),
+        ops.concatenate(*[ops.expand(index, x.rank) for index in indices], dimension=x.rank),
+        new,
+        inserted_window_dims=moving,
+        input_batching_dims=batch,
+        scatter_indices_batching_dims=batch,
+        scatter_dims_to_operand_dims=moving,
+        index_vector_dim=x.rank,
+        update_computation=scatter,
+    )[0]
 
 
 def _scatter_with_margins(operands: tuple[Value, ...], attributes: dict[str, Any]) -> list[Value] | None:
