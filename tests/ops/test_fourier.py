@@ -3,6 +3,7 @@ import pytest
 from programs import assert_within, decomposed, evaluated, sample
 from scipy import fft
 
+import canter as ct
 from canter import ops
 
 ORACLES = {"FFT": fft.fftn, "IFFT": fft.ifftn, "RFFT": fft.rfftn, "IRFFT": fft.irfftn}
@@ -22,6 +23,17 @@ def test_any_length_matches_scipy(fft_type, lengths, symbolic):
 
     for run in (evaluated, decomposed):
         assert_within(run(transform, x, symbolic=x.shape * symbolic), expected, 4, abs(expected).max())
+
+
+@pytest.mark.conformance
+def test_one_compile_serves_smooth_and_prime_lengths():
+    transform = ct.compile(
+        lambda x: (ct.numpy.fft.fft(x), ct.numpy.fft.rfft(x.real)), [ct.InputInfo((2, (1, 64, None)), "complex128")]
+    )
+    for length in (*range(1, 20), 256, 257, 514, 1000, 1009, 65536, 100003):
+        x = sample((2, length), np.complex128)
+        for found, expected in zip(transform(x), (fft.fft(x), fft.rfft(x.real))):
+            assert_within(np.asarray(found), expected, 8, abs(expected).max())
 
 
 @pytest.mark.parametrize("symbolic", [(), (0,)])

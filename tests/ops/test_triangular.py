@@ -25,6 +25,14 @@ def test_cholesky_reads_one_triangle(run, order, lower, symbolic, dtype):
     np.testing.assert_allclose(found, np.linalg.cholesky(a, upper=not lower), atol=1e-12)
 
 
+def test_a_large_cholesky_is_halved(run, monkeypatch):
+    monkeypatch.setattr("canter.ops.triangular._HALVED_FROM", 64)
+    root = sample((2, 135, 135), np.complex128)
+    a = root @ root.conj().mT + np.eye(135)
+    found = run(functools.partial(ops.cholesky, lower=True), triangle(a, True, np.nan))
+    np.testing.assert_allclose(found, np.linalg.cholesky(a), atol=1e-11)
+
+
 def test_cholesky_of_an_indefinite_matrix_is_nan(run):
     a = np.array([[[4, 0], [0, 9]], [[1, 2], [2, 1]]], np.float32)
     expected = [[[2, 0], [0, 3]], [[np.nan, 0], [np.nan, np.nan]]]

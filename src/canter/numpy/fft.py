@@ -13,7 +13,7 @@ from canter.core import Array, as_size, bind, public_shape, staged
 from canter.errors import DTypeError, InvalidValueError, ShapeError
 from canter.lax.operands import axes_in
 from canter.numpy.conversion import as_inexact
-from canter.program import Size, Value, caller, sizes
+from canter.program import Size, caller, sizes
 
 Axes = Sequence[int] | None
 Norm = str | None
@@ -24,15 +24,7 @@ _SCALING = {None: 0.0, "backward": 0.0, "ortho": 0.5, "forward": 1.0}
 
 def _resized(x: Array, length: Size) -> Array:
     """The last dimension cut, or padded with zeros."""
-
-    def resize(x: Value) -> Value:
-        none = (0,) * x.rank
-        more = (*none[1:], length - x.shape[-1])
-        return ops.pad(
-            x, ops.constant(0, x.dtype), edge_padding_low=none, edge_padding_high=more, interior_padding=none
-        )
-
-    return x if x.sizes[-1] == length else staged(resize, x)
+    return x if x.sizes[-1] == length else staged(lambda x: ops.pad_to(x, (*x.shape[:-1], length)), x)
 
 
 def _along(kind: str, x: Array, n: Any, axis: int, norm: Norm) -> Array:

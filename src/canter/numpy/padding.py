@@ -21,7 +21,7 @@ from canter.numpy.quantiles import median
 from canter.numpy.reductions import amax, amin, mean
 from canter.numpy.shapes import broadcast_to, flip, slice_along, squeeze
 from canter.ops.constraints import size_at_most
-from canter.program import Shape, Size, Value, sizes
+from canter.program import Size, sizes
 
 _KEYWORDS = {
     "constant": "constant_values",
@@ -44,10 +44,6 @@ def _pairs(given: Any, rank: int, what: str) -> list[tuple[Any, Any]]:
     fits = len(rows) in (1, rank) and all(is_nested(row) and len(row) in (1, 2) for row in rows)
     require(fits, f"{what} must be a number, a pair, or a pair for each of {rank} axes, not {given}", ShapeError)
     return [(row[0], row[-1]) for row in rows] * (rank if len(rows) == 1 else 1)
-
-
-def _pad(x: Value, fill: Value, low: Shape, high: Shape) -> Value:
-    return ops.pad(x, fill, edge_padding_low=low, edge_padding_high=high, interior_padding=[0] * x.rank)
 
 
 def _copies(x: Array, axis: int, low: Size, high: Size, mode: str, is_odd: bool) -> Array:
@@ -116,7 +112,7 @@ def pad(array: ArrayLike, pad_width: Any, mode: str | Callable[..., Any] = "cons
     option = next(iter(kwargs.values()), None)
     if mode in ("constant", "empty") and not is_nested(option):
         fill = asarray(False if option is None else option, x.dtype)
-        return run(_pad, (x, fill), *(tuple(pair[side] for pair in widths) for side in (0, 1)), weak=x.weak)
+        return run(ops.pad_with, (x, fill), *(tuple(pair[side] for pair in widths) for side in (0, 1)), weak=x.weak)
     if _KEYWORDS[mode] == "reflect_type":
         one_of("reflect_type", option, (None, "even", "odd"))
     for axis, (low, high) in enumerate(widths):

@@ -34,13 +34,9 @@ def _spread_out(x: Value, part: Value, spans: list[Span | None]) -> Value:
     """The inverse of `sliced`: `x` with what the spans select replaced."""
     whole = [span or Span(0, size) for span, size in zip(spans, x.shape)]
     part = ops.reverse(part, dimensions=[axis for axis, span in enumerate(whole) if span.backwards])
-    padding = {
-        "edge_padding_low": [span.start for span in whole],
-        "edge_padding_high": [size - span.limit for span, size in zip(whole, x.shape)],
-        "interior_padding": [span.stride - 1 for span in whole],
-    }
-    chosen = ops.pad(ops.full(part.shape, True, dtypes.bool_), ops.constant(False), **padding)
-    spread = ops.pad(part, ops.constant(0, x.dtype), **padding)
+    low, high = [span.start for span in whole], [size - span.limit for span, size in zip(whole, x.shape)]
+    gaps = [span.stride - 1 for span in whole]
+    chosen, spread = (ops.pad_with(y, False, low, high, gaps) for y in (ops.full(part.shape, True, dtypes.bool_), part))
     return ops.select(ops.reshape(chosen, shape=x.shape), ops.reshape(spread, shape=x.shape), x)
 
 

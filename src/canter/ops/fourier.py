@@ -1,8 +1,9 @@
-"""`fft`, and its decomposition into matrix products or loops."""
+"""`fft`, and its decomposition into matrix products."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,23 +14,26 @@ from canter.errors import DTypeError, ShapeError
 from canter.ops.constants import constant
 from canter.ops.constraints import of_kind, require, same_shape, valid_shape
 from canter.ops.contraction import dot_general
+from canter.ops.control import if_
 from canter.ops.definition import decomposes, define, evaluates
 from canter.ops.effects import as_size
 from canter.ops.elementwise import (
     cast,
+    ceil,
     complex_,
     cosine,
-    count_leading_zeros,
     equal,
     imag,
+    maximum,
     minimum,
+    power,
     real,
     remainder,
     select,
-    shift_left,
     sine,
 )
-from canter.ops.idioms import counted_loop, expand, take
+from canter.ops.idioms import expand
+from canter.ops.reductions import reduce_with
 from canter.ops.shapes import (
     broadcast_in_dim,
     broadcast_to,
@@ -37,13 +41,13 @@ from canter.ops.shapes import (
     full,
     iota,
     move_axis,
-    pad,
+    pad_to,
     reshape,
     reverse,
     slice_axis,
 )
 from canter.ops.special import conj
-from canter.program import Shape, Size, TensorType, Value, sizes
+from canter.program import Shape, Size, TensorType, Value, build, sizes
 
 _ON_ARRAYS: dict[str, Any] = {"FFT": np.fft.fftn, "IFFT": np.fft.ifftn, "RFFT": np.fft.rfftn, "IRFFT": np.fft.irfftn}
 
@@ -81,9 +85,20 @@ def _fft(x: np.ndarray, *, fft_type: str, fft_length: tuple[int, ...]) -> np.nda
 # pass over the data; and a prime up to the second limit is still cheaper than Bluestein's three transforms.
 _RADIX, _LARGEST_PRIME = 32, 256
 _LARGEST_TABLE = 1 << 20  # twiddle factors; more are computed when the program runs
+_IN_CACHE = 1 << 16
+_LANES = 16  # the last radix is the shortest run in memory, so where there is a choice it fills whole vectors
+
+Planes = tuple[Value, ...]  # the real part, and the imaginary part if there is one
 
 
-def _radices(length: int) -> list[int] | None:
+def _stage_count(length: Size, fills_lanes: bool = False) -> int:
+    """Passes over whole vectors in cache are cheap, so those lengths get more. An unknown one may need three."""
+    typical = max(sizes.typical(length), 1)
+    usual = max(1, math.ceil(math.log(typical, _LANES if fills_lanes and typical <= _IN_CACHE else _RADIX) - 0.2))
+    return usual if isinstance(length, int) else max(usual, 2 if sizes.at_most(length, 4 * _RADIX**2) else 3)
+
+
+def _radices(length: int) -> list[Size] | None:
     """Factors of similar size, or `None` if a prime factor is too large."""
     primes, rest = [], length
     for prime in range(2, _LARGEST_PRIME):
@@ -92,110 +107,134 @@ def _radices(length: int) -> list[int] | None:
             rest //= prime
     if rest > 1:
         return None
-    radices = [1] * max(1, math.ceil(math.log(length, _RADIX) - 0.2))
+    radices = [1] * _stage_count(length, length % _LANES == 0)
     for prime in reversed(primes):
         radices[radices.index(min(radices))] *= prime
-    return sorted(radix for radix in radices if radix > 1)
+    return [radix for radix in sorted(radices) if radix > 1]
 
 
-def _roots(exponents: Value, order: Size, dtype: DType) -> Value:
-    """Powers of the forward transform's root of unity."""
-    angle = cast(exponents, dtypes.float64) * (-2 * math.pi / constant(order, dtypes.float64))
-    return cast(complex_(cosine(angle), sine(angle)), dtype)
+def _root(x: Value, degree: int) -> Value:
+    return power(cast(x, dtypes.float64), 1 / degree)
 
 
-def _root_table(rows: int, columns: int, order: int) -> np.ndarray:
-    quarters, rest = np.divmod(4 * (np.outer(np.arange(rows), np.arange(columns)) % order), order)
-    return np.exp(-0.5j * np.pi * rest / order) * np.array([1, -1j, -1, 1j])[quarters]  # exact on the axes
+def _divisors(length: Size) -> list[Value]:
+    """Factors of similar size, found when the program runs. The last is what is left, and may be too large."""
+    rest, found, candidates = constant(sizes.maximum(length, 1), dtypes.int64), [], _places(_LARGEST_PRIME) + 1
+    for left in range(_stage_count(length), 1, -1):
+        fits = equal(remainder(rest, candidates), 0) & (candidates <= cast(1.1 * _root(rest, left), dtypes.int64))
+        found.append(reduce_with(maximum, select(fits, candidates, 1), [0]))
+        rest = rest / found[-1]
+    return [*found, rest]
+
+
+def _covering(length: Size) -> list[Value]:
+    """Radices of similar size whose product is a little more than the length."""
+    rest, found = constant(length, dtypes.int64), list[Value]()
+    for left in range(_stage_count(length, fills_lanes=True), 0, -1):
+        unit = 1 if found else _LANES
+        found.insert(0, cast(ceil(_root(rest, left) / unit), dtypes.int64) * unit)
+        rest = (rest + found[0] - 1) / found[0]
+    return found
+
+
+def _as_sizes(radices: list[Value], length: Size) -> list[Size]:
+    usual = max(round(sizes.typical(length) ** (1 / len(radices))), _LANES)
+    return [as_size(radix, 1, usual) for radix in radices]
 
 
 def _places(*shape: Size, axis: int = 0) -> Value:
     return iota(shape=shape, dtype=dtypes.int64, iota_dimension=axis)
 
 
-def _by_stages(x: Value, radices: list[int], wanted: int) -> Value:
-    """Cooley-Tukey on rows. Each stage puts its digit of the frequency in front, so the result is in columns.
+def _roots(exponents: Value, order: Size, dtype: DType) -> Planes:
+    """Powers of the forward transform's root of unity."""
+    angle = cast(exponents, dtypes.float64) * (-2 * math.pi / constant(order, dtypes.float64))
+    return cast(cosine(angle), dtype), cast(sine(angle), dtype)
 
-    Only the first `wanted` frequencies are returned.
+
+def _is_small(*shape: Size) -> bool:
+    return all(isinstance(size, int) for size in shape) and sizes.product(shape) <= _LARGEST_TABLE
+
+
+def _root_table(rows: Any, columns: Any, order: Any, dtype: DType) -> Planes:
+    """The roots whose exponents are the row times the column."""
+    if not (isinstance(order, int) and _is_small(rows, columns)):
+        exponents = _places(rows, columns) * _places(rows, columns, axis=1)
+        return _roots(exponents if order == rows * columns else remainder(exponents, order), order, dtype)
+    quarters, rest = np.divmod(4 * (np.outer(np.arange(rows), np.arange(columns)) % order), order)
+    return _constants(np.exp(-0.5j * np.pi * rest / order) * np.array([1, -1j, -1, 1j])[quarters], dtype)  # exact axes
+
+
+def _constants(table: np.ndarray, dtype: DType) -> Planes:
+    return constant(table.real, dtype), constant(table.imag, dtype)
+
+
+def _stacked(planes: Sequence[Value], axis: int = 0) -> Value:
+    return concatenate(*[expand(plane, axis) for plane in planes], dimension=axis)
+
+
+def _times(x: Planes, factors: Planes) -> Planes:
+    cos, sin = (broadcast_to(factor, x[0].shape) for factor in factors)
+    return (x[0] * cos, x[0] * sin) if len(x) == 1 else (x[0] * cos - x[1] * sin, x[0] * sin + x[1] * cos)
+
+
+def _by_stages(rows: Planes, radices: list[Size], wanted: Size) -> Planes:
+    """Cooley-Tukey, for the first `wanted` frequencies.
+
+    Each stage puts its digit of the frequency in front, so the last leaves the results in columns.
     """
-    (batch, length), part = x.shape, dtypes.real_part(x.dtype)
-    planes = (x,) if x.dtype == part else (real(x), imag(x))
-    y, rest, done = concatenate(*[expand(plane, 0) for plane in planes], dimension=0), int(length), batch
-    for radix in radices:
-        digits = radix if rest > radix else math.ceil(wanted * radix / int(length))
-        rest, roots = rest // radix, _root_table(digits, radix, radix)
-        matrix = np.array([[roots.real, -roots.imag], [roots.imag, roots.real]])[:, : y.shape[0]].transpose(0, 2, 1, 3)
-        y = reshape(y, shape=(y.shape[0], done, radix, rest))
-        y = dot_general(constant(matrix, part), y, lhs_contracting_dimensions=(2, 3), rhs_contracting_dimensions=(0, 2))
-        done *= radix
-        if rest > 1:
-            if radix * rest <= _LARGEST_TABLE:
-                table = _root_table(radix, rest, radix * rest)
-                cos, sin = constant(table.real, part), constant(np.array([-table.imag, table.imag]), part)
-            else:
-                turns = _roots(_places(radix, rest) * _places(radix, rest, axis=1), radix * rest, dtypes.complex128)
-                cos = cast(real(turns), part)
-                sin = cast(concatenate(expand(-imag(turns), 0), expand(imag(turns), 0), dimension=0), part)
+    y, batch, dtype = _stacked(rows), rows[0].shape[0], rows[0].dtype
+    for stage, radix in enumerate(radices):
+        done, rest = sizes.product(radices[:stage]), sizes.product(radices[stage + 1 :])
+        is_cut = stage == len(radices) - 1 and wanted != rows[0].shape[1]
+        digits = sizes.ceildiv(wanted, done) if is_cut else radix
+        cos, sin = _root_table(digits, radix, radix, dtype)
+        matrix = _stacked([_stacked(parts[: y.shape[0]], 1) for parts in ((cos, -sin), (sin, cos))])
+        y = reshape(y, shape=(y.shape[0], done * batch, radix, rest))
+        y = dot_general(matrix, y, lhs_contracting_dimensions=(2, 3), rhs_contracting_dimensions=(0, 2))
+        if rest != 1:
+            cos, sin = _root_table(radix, rest, radix * rest, dtype)
             cos = broadcast_in_dim(cos, shape=y.shape, broadcast_dimensions=(1, 3))
-            sin = broadcast_in_dim(sin, shape=y.shape, broadcast_dimensions=(0, 1, 3))
+            sin = broadcast_in_dim(_stacked([-sin, sin]), shape=y.shape, broadcast_dimensions=(0, 1, 3))
             y = y * cos + reverse(y, dimensions=[0]) * sin
-    y = reshape(y, shape=(2, length // radix * digits, batch))
-    return slice_axis(
-        complex_(*[reshape(slice_axis(y, 0, i, i + 1), shape=y.shape[1:]) for i in range(2)]), 0, 0, wanted
-    )
+    columns = [reshape(slice_axis(y, 0, i, i + 1), shape=(done * digits, batch)) for i in range(2)]
+    return tuple(move_axis(slice_axis(plane, 0, 0, wanted), 0, 1) for plane in columns)
 
 
-def _padded(x: Value, length: Size) -> Value:
-    high = (0, length - x.shape[1])
-    return pad(x, constant(0, x.dtype), edge_padding_low=(0, 0), edge_padding_high=high, interior_padding=(0, 0))
+def _chirp(length: Any, whole: Any, radices: list[Size], dtype: DType) -> tuple[Planes, Planes]:
+    """Bluestein's chirp, and the spectrum of its conjugate, wrapped around the whole length and divided by that."""
+    if isinstance(length, int) and _is_small(whole):
+        distance = np.minimum(np.arange(whole), whole - np.arange(whole))
+        table = np.exp(-1j * np.pi * (distance * distance % (2 * length)) / length)
+        return _constants(table[:length], dtype), _constants(np.fft.fft(table.conj()) / whole, dtype)
+    distance, order = minimum(_places(whole), whole - _places(whole)), 2 * sizes.maximum(length, 1)
+    cos, sin = _roots(remainder(distance * distance, order), order, dtype)
+    spectrum = _by_stages((expand(cos, 0), expand(-sin, 0)), radices, whole)
+    return tuple(slice_axis(x, 0, 0, length) for x in (cos, sin)), tuple(x / whole for x in spectrum)
 
 
-def _product_with_last(rows: Value) -> Value:
-    count, length = rows.shape
-    return slice_axis(rows, 0, 0, count - 1) * broadcast_to(slice_axis(rows, 0, count - 1, count), (count - 1, length))
+def _by_convolution(rows: Planes, wanted: Size) -> Planes:
+    """Bluestein's transform, as a circular convolution of a convenient length with a chirp."""
+    batch, length = rows[0].shape
+    radices = _as_sizes(_covering(2 * length + 1), 2 * length)
+    whole = sizes.product(radices)
+    chirp, kernel = _chirp(length, whole, radices, rows[0].dtype)
+    spectrum = _by_stages(tuple(pad_to(x, (batch, whole)) for x in _times(rows, chirp)), radices, whole)
+    # Exchanging the planes before and after makes the transform its own inverse.
+    result = _by_stages(_times(spectrum, kernel)[::-1], radices, wanted)[::-1]
+    return _times(result, tuple(slice_axis(x, 0, 0, wanted) for x in chirp))
 
 
-def _convolve_in_loops(rows: Value, half: Size, levels: Value) -> Value:
-    """Radix-2 stages of constant geometry (Pease). The way back undoes the way there, so no bits need reversing."""
-    places = _places(half)
-    roots = _roots(places, 2 * half, rows.dtype)
-
-    def twiddles(level: Value, count: Size) -> Value:
-        return broadcast_to(take(roots, places >> level << level, 0), (count, half))
-
-    def there(level: Value, x: Value) -> Value:
-        a, b = slice_axis(x, 1, 0, half), slice_axis(x, 1, half, 2 * half)
-        pairs = concatenate(expand(a + b, 2), expand((a - b) * twiddles(level, x.shape[0]), 2), dimension=2)
-        return reshape(pairs, shape=x.shape)
-
-    def back(step: Value, x: Value) -> Value:
-        pairs = reshape(x, shape=(x.shape[0], half, 2))
-        a, b = (reshape(slice_axis(pairs, 2, i, i + 1), shape=pairs.shape[:2]) for i in range(2))
-        b = b * conj(twiddles(levels - 1 - step, x.shape[0]))
-        return concatenate(a + b, a - b, dimension=1)
-
-    return counted_loop(levels, back, [_product_with_last(*counted_loop(levels, there, [rows]))])[0]
-
-
-def _by_convolution(x: Value) -> Value:
-    """Bluestein's transform of rows, as a circular convolution with a chirp whose length is a power of two."""
-    length = x.shape[1]
+def _of_rows(rows: Planes, wanted: Size) -> Planes:
+    length = rows[0].shape[1]
     if isinstance(length, int):
-        half: Size = 1 << (length - 1).bit_length()
-    else:
-        levels = 65 - count_leading_zeros(constant(sizes.maximum(length, 1) - 1, dtypes.int64))
-        most = sizes.bounds(length)[1]
-        half = as_size(shift_left(1, levels - 1), 1, None, None if most == math.inf else 2 * int(most))
-    places = _places(1, 2 * half, axis=1)
-    distance, order = minimum(places, 2 * half - places), 2 * sizes.maximum(length, 1)
-    chirp = _roots(remainder(distance * distance, order), order, x.dtype)
-    weights = broadcast_to(slice_axis(chirp, 1, 0, length), x.shape)
-    rows = concatenate(_padded(x * weights, 2 * half), conj(chirp), dimension=0)
-    if isinstance(half, int):
-        result = conj(_forward(conj(_product_with_last(_forward(rows, 1))), 1))
-    else:
-        result = _convolve_in_loops(rows, half, levels)
-    return _scaled(slice_axis(result, 1, 0, length) * weights, 2 * half)
+        return _by_stages(rows, radices, wanted) if (radices := _radices(length)) else _by_convolution(rows, wanted)
+    factors = _divisors(length)
+    return if_(
+        (factors[-1] <= _LARGEST_PRIME) & (constant(length, dtypes.int64) > 0),
+        true_branch=build(lambda: _by_stages(rows, _as_sizes(factors, length), wanted)),
+        false_branch=build(lambda: _by_convolution(rows, wanted)),
+    )
 
 
 def _scaled(x: Value, count: Size) -> Value:
@@ -204,14 +243,12 @@ def _scaled(x: Value, count: Size) -> Value:
 
 
 def _forward(x: Value, axis: int, halved: bool = False) -> Value:
-    x, length, dtype = move_axis(x, axis, x.rank - 1), x.shape[axis], np.result_type(x.dtype, np.complex64)
-    others, wanted = x.shape[:-1], _half(length) if halved else length
-    rows = reshape(x, shape=(sizes.product(others), length))
-    if isinstance(length, int) and (radices := _radices(length)) is not None:
-        columns = _by_stages(rows, radices, int(wanted)) if radices else cast(rows, dtype)
-        return move_axis(reshape(columns, shape=(wanted, *others)), 0, axis)
-    rows = slice_axis(_by_convolution(cast(rows, dtype)), 1, 0, wanted)
-    return move_axis(reshape(rows, shape=(*others, wanted)), x.rank - 1, axis)
+    if (length := x.shape[axis]) == 1:
+        return cast(x, np.result_type(x.dtype, np.complex64))
+    x, wanted = move_axis(x, axis, x.rank - 1), _half(length) if halved else length
+    rows = reshape(x, shape=(sizes.product(x.shape[:-1]), length))
+    planes = _of_rows((real(rows), imag(rows)) if x.dtype.kind == "c" else (rows,), wanted)
+    return move_axis(reshape(complex_(*planes), shape=(*x.shape[:-1], wanted)), x.rank - 1, axis)
 
 
 @decomposes(fft)
@@ -230,7 +267,6 @@ def _decompose(x: Value, *, fft_type: str, fft_length: Shape) -> Value:
         # The missing frequencies mirror those given, so in the real part each of these counts twice.
         places = _places(*x.shape, axis=last)
         doubled = select(equal(places, 0) | equal(2 * places, length), cast(real(x), x.dtype), x + x)
-        rows = _padded(reshape(doubled, shape=(sizes.product(x.shape[:-1]), x.shape[-1])), length)
-        x = _forward(reshape(rows, shape=(*x.shape[:-1], length)), last)
+        x = _forward(pad_to(doubled, (*x.shape[:-1], length)), last)
     x = _scaled(conj(x), sizes.product(fft_length)) if inverse else x
     return real(x) if fft_type == "IRFFT" else x

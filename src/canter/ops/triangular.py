@@ -30,7 +30,18 @@ from canter.ops.elementwise import (
 )
 from canter.ops.idioms import counted_loop, dynamic_slice_axis, dynamic_update_axis, expand
 from canter.ops.reductions import reduce_with
-from canter.ops.shapes import broadcast_in_dim, broadcast_to, full_like, iota, move_axis, pad, reverse
+from canter.ops.shapes import (
+    broadcast_in_dim,
+    broadcast_to,
+    concatenate,
+    full_like,
+    iota,
+    move_axis,
+    pad_to,
+    pad_with,
+    reverse,
+    slice_axis,
+)
 from canter.ops.special import conj
 from canter.program import Size, TensorType, Value, sizes
 
@@ -106,6 +117,7 @@ def _triangular_solve(a: np.ndarray, b: np.ndarray, *, left_side: bool, lower: b
 
 # Rows are found in blocks, so that most of the work is one matrix product for each block.
 _BLOCK = 32
+_HALVED_FROM = 384
 
 
 def _transposed(x: Value) -> Value:
@@ -140,15 +152,14 @@ def _row_and_column(x: Value) -> tuple[Value, Value]:
 
 
 def _resized(x: Value, rows: Size, columns: Size) -> Value:
-    none, extra = [0] * x.rank, [0] * (x.rank - 2) + [rows - x.shape[-2], columns - x.shape[-1]]
-    return pad(x, constant(0, x.dtype), edge_padding_low=none, edge_padding_high=extra, interior_padding=none)
+    return pad_to(x, (*x.shape[:-2], rows, columns))
 
 
-def _blocks(order: Size) -> tuple[Size, Size]:
+def blocks(order: Size, tallest: int = _BLOCK) -> tuple[Size, Size]:
     """How many blocks, and how many rows in each. There is always a row, so that slices of one fit."""
     if not isinstance(order, int):
-        return sizes.maximum(sizes.ceildiv(order, _BLOCK), 1), sizes.minimum(sizes.maximum(order, 1), _BLOCK)
-    count = max(1, -(-order // _BLOCK))
+        return sizes.maximum(sizes.ceildiv(order, tallest), 1), sizes.minimum(sizes.maximum(order, 1), tallest)
+    count = max(1, -(-order // tallest))
     return count, max(1, -(-order // count))
 
 
@@ -164,10 +175,10 @@ def _fill_rows(like: Value, count: Size, height: Size, find: Callable[[Value, Va
     return counted_loop(count, step, [zeros])[0]
 
 
-@decomposes(cholesky)
-def _factor(a: Value, *, lower: bool) -> Value:
-    order, (count, height) = a.shape[-1], _blocks(a.shape[-1])
-    upper = _resized(cast(_transposed(a) if lower else a, working_dtype(a.dtype)), count * height, count * height)
+def _top_rows(upper: Value) -> Value:
+    """The first rows of the factor, from the same rows of the matrix."""
+    (rows, columns), (count, height) = upper.shape[-2:], blocks(upper.shape[-2])
+    upper = _resized(upper, count * height, count * height + columns - rows)
 
     def unexplained(given: Value, found: Value, column: Value) -> Value:
         return given - _product(conj(_transposed(_columns(found, column, given.shape[-2]))), found)
@@ -180,12 +191,29 @@ def _factor(a: Value, *, lower: bool) -> Value:
             rest, column = unexplained(_rows(panel, i, 1), found, start + i), _row_and_column(_rows(panel, i, 1))[1]
             pivot = real(_columns(rest, start + i, 1))
             root = broadcast_to(sqrt(select(pivot > 0, pivot, np.nan)), rest.shape)
-            scaled = complex_(real(rest) / root, imag(rest) / root) if a.dtype.kind == "c" else rest / root
+            scaled = complex_(real(rest) / root, imag(rest) / root) if rest.dtype.kind == "c" else rest / root
             return select(column > start + i, scaled, select(equal(column, start + i), cast(root, rest.dtype), 0))
 
         return _fill_rows(panel, height, 1, row)
 
-    found = _resized(_fill_rows(upper, count, height, block), order, order)
+    return _resized(_fill_rows(upper, count, height, block), rows, columns)
+
+
+def _upper_factor(upper: Value) -> Value:
+    """Each block's product spans its whole matrix, so a large one is halved, which saves over half the work."""
+    order, axis = upper.shape[-1], upper.rank - 2
+    if not isinstance(order, int) or order < _HALVED_FROM:
+        return _top_rows(upper)
+    half = order // (2 * _BLOCK) * _BLOCK
+    top = _top_rows(slice_axis(upper, axis, 0, half))
+    side, corner = (slice_axis(x, axis + 1, half, order) for x in (top, slice_axis(upper, axis, half, order)))
+    bottom = _upper_factor(corner - _product(conj(_transposed(side)), side))
+    return concatenate(top, pad_with(bottom, 0, [0] * (axis + 1) + [half], [0] * upper.rank), dimension=axis)
+
+
+@decomposes(cholesky)
+def _factor(a: Value, *, lower: bool) -> Value:
+    found = _upper_factor(cast(_transposed(a) if lower else a, working_dtype(a.dtype)))
     failed = reduce_with(or_, not_equal(real(found), real(found)), [a.rank - 2, a.rank - 1])
     failed = broadcast_in_dim(failed, shape=a.shape, broadcast_dimensions=range(a.rank - 2))
     nan = complex(np.nan, np.nan) if a.dtype.kind == "c" else np.nan
@@ -195,7 +223,7 @@ def _factor(a: Value, *, lower: bool) -> Value:
 
 @decomposes(triangular_solve)
 def _substitute(a: Value, b: Value, *, left_side: bool, lower: bool, unit_diagonal: bool, transpose_a: str) -> Value:
-    dtype, order, (count, height) = a.dtype, a.shape[-1], _blocks(a.shape[-1])
+    dtype, order, (count, height) = a.dtype, a.shape[-1], blocks(a.shape[-1])
     a, b = (cast(x, working_dtype(dtype)) for x in (a, b if left_side else _transposed(b)))
     a = conj(a) if transpose_a == "ADJOINT" else a
     if (transpose_a != "NO_TRANSPOSE") == left_side:
