@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import scipy.linalg
 from library_checks import Table, assert_close, check_gradient, evaluated, marked, normal
 
 import canter as ct
@@ -112,13 +113,15 @@ HARD = {
     "huge": 1e30 * TALL[0],
     "tiny": 1e-30 * TALL[0],
     "graded": normal(6, 6) * 100.0 ** -np.arange(6),
+    "several panels": normal(70, 37),
+    "close pairs": np.diag(abs(np.arange(45) % 21 - 10.0)) + np.diag(np.where(np.arange(1, 45) % 21, 1, 1e-9), 1),
 }
 
 
 @pytest.fixture(scope="module")
 def factorise():
-    n = ct.NamedDimension("n", 1, 8, 64)
-    infos = [ct.InputInfo(((1, 8, 64), (1, 8, 64)), ct.float32), ct.InputInfo((n, n), ct.float32)]
+    n = ct.NamedDimension("n", 1, 8, 80)
+    infos = [ct.InputInfo(((1, 8, 80), (1, 8, 80)), ct.float32), ct.InputInfo((n, n), ct.float32)]
     return ct.trace(lambda a, b: (*cnp.linalg.qr(a), *cnp.linalg.svd(a), *cnp.linalg.eigh(b)), args=infos)
 
 
@@ -132,6 +135,31 @@ def test_one_compile_factorises_hard_matrices_of_any_shape(name, factorise):
         assert_close([x / scale for x in rebuilt], [x / scale for x in (a, a, b, np.linalg.svdvals(a))], 2e-5)
         for basis in q, u, vh, v:
             assert_close(basis.T @ basis, np.eye(basis.shape[1]), 2e-6)
+
+
+@pytest.mark.filterwarnings("ignore::scipy.linalg.LinAlgWarning")
+@pytest.mark.parametrize("shape", [(2, 37, 37), (35, 70), (70, 35)])
+def test_pivots_are_scipys_across_panels_and_ties(shape):
+    place = np.arange(shape[-2])[:, None]
+    # Runs of ones in columns stay 0, 1 or -1 throughout, so their ties are exact.
+    runs = abs(place - 20 - 10 * normal(*shape)[..., :1, :]) < 9 * abs(normal(*shape, seed=1)[..., :1, :])
+    for matrix in runs * 1.0, normal(*shape):
+        factors, pivots = evaluated(ct.scipy.linalg.lu_factor, matrix)
+        assert_close((factors, pivots), scipy.linalg.lu_factor(matrix))
+
+
+@pytest.mark.conformance
+@pytest.mark.parametrize("dtype", [np.float64, np.complex128])
+def test_large_hard_spectra_keep_double_precision(dtype):
+    n = 135
+    index, q = np.arange(n), np.linalg.qr(normal(n, n, dtype=dtype)).Q
+    spectra = 1 + 1e-14 * index, index % 2, 0.5**index, index == 0, normal(n)
+    a = np.stack([*[(q * w) @ q.conj().T for w in spectra], np.eye(n, k=1) + np.eye(n, k=-1), np.diag(index % 3 * 0.1)])
+    (w, v), (u, s, vh) = ct.tree.map(np.asarray, ct.jit(lambda a: (cnp.linalg.eigh(a), cnp.linalg.svd(a)))(a))
+    assert_close([v * w[:, None] @ v.conj().mT, u * s[:, None] @ vh], [a, a], 5e-14)
+    assert_close([w, s], [np.linalg.eigvalsh(a), np.linalg.svdvals(a)], 5e-14)
+    assert_close([gram(v), gram(u), gram(vh)], [np.broadcast_to(np.eye(n), a.shape)] * 3, 5e-14)
+    assert w[-1].tolist() == sorted(index % 3 * 0.1)
 
 
 @pytest.mark.conformance

@@ -12,7 +12,16 @@ from canter import dtypes, lax
 from canter.core import Array
 from canter.errors import InvalidValueError, ShapeError
 from canter.numpy.linalg import elimination
-from canter.numpy.linalg.matrices import adjoint, identity_like, matrices, on_columns, shorter_side, triangular_solve
+from canter.numpy.linalg.matrices import (
+    adjoint,
+    identity_like,
+    matrices,
+    mirrored,
+    on_columns,
+    rows_in_order,
+    shorter_side,
+    triangular_solve,
+)
 
 _TRANSPOSES = {0: "NO_TRANSPOSE", "N": "NO_TRANSPOSE", 1: "TRANSPOSE", "T": "TRANSPOSE", 2: "ADJOINT", "C": "ADJOINT"}
 
@@ -88,19 +97,14 @@ def lu(a: Any, permute_l: bool = False) -> tuple[Array, ...]:
 def lu_solve(lu_and_piv: tuple[Any, Any], b: Any, trans: int = 0) -> Array:
     """The `x` with `a @ x == b`, given `lu_factor(a)`. With `trans` 1 or 2, `a` is its transpose or adjoint."""
     (factors, b), pivots = matrices(lu_and_piv[0], b, square=True), cnp.asarray(lu_and_piv[1], dtypes.int32)
-
-    def exchange(k: Array, order: Array) -> Array:
-        return elimination.swapped(order, k, pivots[..., k, None, None])[0]
-
-    n, transpose = factors.shape[-1], _chosen(trans, _TRANSPOSES, "trans")
-    order = lax.fori_loop(0, n, exchange, cnp.broadcast_to(cnp.arange(n), pivots.shape)[..., None])[..., 0]
+    order, transpose = elimination.order_after(pivots), _chosen(trans, _TRANSPOSES, "trans")
 
     def solver(b: Array) -> Array:
         if transpose == "NO_TRANSPOSE":
             return elimination.lu_solve(factors, order, b)
         halfway = triangular_solve(factors, b, lower=False, transpose=transpose)
         x = triangular_solve(factors, halfway, lower=True, unit=True, transpose=transpose)
-        return elimination.rows_in_order(x, cnp.argsort(order, axis=-1))
+        return rows_in_order(x, cnp.argsort(order, axis=-1))
 
     return _solved(solver, factors, b)
 
@@ -113,7 +117,7 @@ def solve(a: Any, b: Any, lower: bool = False, *, assume_a: str = "gen") -> Arra
     if assume_a == "pos":
         return cho_solve(cho_factor(a, lower), b)
     if mirror:
-        a = cnp.where(cnp.tri(a.shape[-1], dtype=bool) == bool(lower), a, mirror(a))
+        a = mirrored(a, lower, mirror)
     return _solved(lambda b: cnp.linalg.solve(a, b), a, b)
 
 
@@ -131,7 +135,7 @@ def eigh(a: Any, b: Any = None, lower: bool = True, eigvals_only: bool = False) 
         w, v = cnp.linalg.eigh(a, "L" if lower else "U")
     else:
         a, b = matrices(a, b, square=True)
-        a = cnp.where(cnp.tri(a.shape[-1], dtype=bool) == bool(lower), a, adjoint(a))
+        a = mirrored(a, lower)
         factor = cholesky(b if lower else adjoint(b), lower=True)
         w, v = cnp.linalg.eigh(triangular_solve(factor, adjoint(triangular_solve(factor, a, lower=True)), lower=True))
         v = triangular_solve(factor, v, lower=True, transpose="ADJOINT")

@@ -11,17 +11,21 @@ import canter.numpy as cnp
 from canter import dtypes, lax, ops
 from canter.core import Array, bind, custom_jvp
 from canter.numpy.linalg.matrices import (
-    column_of,
+    at_least,
     diagonal_of,
     eagerly,
-    has_no_elements,
+    entry_of,
     hermitian_part,
     identity_like,
+    in_panels,
     magnitude,
     matrices,
     nonzero_or_one,
     on_columns,
-    same_batch,
+    padded,
+    panels_of,
+    row_of,
+    rows_in_order,
     shorter_side,
     triangular_solve,
 )
@@ -34,37 +38,67 @@ class SlogdetResult(NamedTuple):
     logabsdet: Array
 
 
-def rows_in_order(a: Array, order: Array) -> Array:
-    a, order = same_batch(a, order[..., None])
-    return cnp.take_along_axis(a, order, -2, mode="clip")
+def _eliminated(columns: Array, places: Array, start: Array, m: Any) -> tuple[Array, Array, Array]:
+    """Eliminates a panel, given as rows. The matrix's rows stay where they are, and `places` says where each belongs.
 
+    Returns the panel, the new places, and for each step the place and the number of its pivot's row.
+    """
+    own, row = cnp.arange(columns.shape[-2])[:, None], cnp.arange(columns.shape[-1])
 
-def swapped(x: Array, k: Array, pivot: Array) -> tuple[Array, Array]:
-    """The matrices with row `k` and each one's row `pivot` exchanged, and their new row `k`."""
-    row = cnp.arange(x.shape[-2], dtype=dtypes.int32)[:, None]
-    old, new = lax.dynamic_index_in_dim(x, k, x.ndim - 2), rows_in_order(x, pivot[..., 0])
-    return cnp.where(row == k, new, cnp.where(row == pivot, old, x)), new
+    def eliminate(j: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        (columns, places, pivots), k = state, start + j
+        entries = row_of(columns, j)
+        # LAPACK's measure and its way with ties, so that the pivots are SciPy's.
+        size = cnp.where((places >= k) & (row < m), abs(entries.real) + abs(entries.imag), -1)
+        is_best = (places >= k) & ((size == size.max(-1, keepdims=True)) | cnp.isnan(size))
+        best = cnp.where(is_best, places.astype(dtypes.int64) << 32 | row, 1 << 62).min(-1, keepdims=True)
+        place, chosen = (best >> 32).astype(dtypes.int32), best.astype(dtypes.int32)
+        places = cnp.where(row == chosen, k, cnp.where(places == k, place, places))
+        top = rows_in_order(columns.mT, chosen).mT
+        factors = (entries / nonzero_or_one(row_of(top, j)))[..., None, :]
+        moved = cnp.where(own == j, factors, columns - factors * top)
+        pivots = cnp.where(own == j, cnp.stack([place, chosen], -1), pivots)
+        return cnp.where((places[..., None, :] > k) & (own >= j), moved, columns), places, pivots
+
+    pivots = cnp.zeros((*columns.shape[:-1], 2), dtypes.int32)
+    return lax.fori_loop(0, columns.shape[-2], eliminate, (columns, places, pivots))
 
 
 @custom_jvp
 def lu(a: Array) -> tuple[Array, Array, Array]:
     """Elimination with row pivots: L and U in one matrix, the row exchanged at each step, and the rows' final order."""
-    *batch, m, n = a.shape
-    row, column = cnp.arange(m, dtype=dtypes.int32)[:, None], cnp.arange(n, dtype=dtypes.int32)
+    (*batch, m, n), steps = a.shape, shorter_side(a)
+    count, width = panels_of(steps)
+    a = padded(a, at_least(m, count * width), at_least(n, count * width))
+    row, column = (cnp.arange(size, dtype=dtypes.int32) for size in a.shape[-2:])
 
-    def eliminate(k: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        a, pivots, order = state
-        entries = column_of(a, k)
-        size = abs(entries.real) + abs(entries.imag)  # LAPACK's measure, so that the pivots are SciPy's
-        pivot = cnp.argmax(cnp.where(row >= k, size, -1), -2, keepdims=True).astype(dtypes.int32)
-        (a, top), (entries, lead) = swapped(a, k, pivot), swapped(entries, k, pivot)
-        factors = entries / nonzero_or_one(lead)
-        a = cnp.where((row > k) & (column >= k), cnp.where(column == k, factors, a - factors * top), a)
-        return a, cnp.where(column[: pivots.shape[-1]] == k, pivot[..., 0], pivots), swapped(order, k, pivot)[0]
+    def panel(state: tuple[Array, Array], start: Array) -> Any:
+        a, places = state
+        columns, places, pivots = _eliminated(lax.dynamic_slice_in_dim(a, start, width, -1).mT, places, start, m)
+        corner = rows_in_order(columns.mT, pivots[..., 1])
+        if a.sizes[-1] == columns.sizes[-2]:
+            return (a, places), (columns, corner, pivots)
+        upper = triangular_solve(corner, rows_in_order(a, pivots[..., 1]), lower=True, unit=True)
+        upper = cnp.where(column >= start + width, upper, 0)
+        a = a - cnp.where(places[..., None, :] >= start + width, columns, 0).mT @ upper
+        return (a, places), (columns, lax.dynamic_update_slice_in_dim(upper, corner, start, -1), pivots)
 
-    state = a, cnp.zeros((*batch, shorter_side(a)), dtypes.int32), cnp.broadcast_to(row, (*batch, m, 1))
-    a, pivots, order = state if has_no_elements(a) else lax.fori_loop(0, shorter_side(a), eliminate, state)
-    return a, pivots, order[..., 0]
+    unmoved = cnp.broadcast_to(row, (*batch, *row.shape))
+    (_, places), (lower, upper, pivots) = in_panels(panel, (a, unmoved), count, width)
+    order = cnp.put_along_axis(unmoved, places, unmoved, -1, inplace=False)[..., :m]
+    factors = cnp.where(row[:m, None] > column[:n], padded(rows_in_order(lower.mT, order), m, n), padded(upper, m, n))
+    return factors, pivots[..., :steps, 0], order
+
+
+def order_after(pivots: Array) -> Array:
+    """The order of the rows once each in turn is exchanged with its pivot's."""
+    index = cnp.arange(pivots.shape[-1], dtype=dtypes.int32)
+
+    def exchange(k: Array, order: Array) -> Array:
+        other = cnp.take_along_axis(order, pivot := entry_of(pivots, k), -1, mode="clip")
+        return cnp.where(index == k, other, cnp.where(index == pivot, entry_of(order, k), order))
+
+    return lax.fori_loop(0, pivots.shape[-1], exchange, cnp.broadcast_to(index, pivots.shape))
 
 
 @lu.defjvp

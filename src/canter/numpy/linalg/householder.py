@@ -13,14 +13,20 @@ from canter.core import Array, custom_jvp
 from canter.errors import InvalidValueError
 from canter.numpy.linalg.matrices import (
     adjoint,
-    column_of,
+    at_least,
     eagerly,
+    entry_of,
     has_no_elements,
     identity_like,
+    in_panels,
     magnitude,
     matrices,
+    padded,
+    panels_of,
+    row_of,
     shorter_side,
     squared,
+    times,
     triangular_solve,
 )
 from canter.program import sizes
@@ -34,41 +40,61 @@ class QRResult(NamedTuple):
 
 
 def reflector(x: Array, k: Array) -> tuple[Array, Array, Array]:
-    """`(v, tau, beta)` such that the adjoint of `1 - tau v v*` leaves a column with `beta` at `k` and zeros below."""
-    row = cnp.arange(x.shape[-2])[:, None]
-    scale = magnitude(cnp.where(row >= k, x, 0))
-    lead, below = lax.dynamic_index_in_dim(x, k, x.ndim - 2) / scale, cnp.where(row > k, x / scale, 0)
-    rest = cnp.sum(squared(below), -2, keepdims=True)
+    """`(v, tau, beta)` such that the adjoint of `1 - tau v v*` leaves a vector with `beta` at `k` and zeros after."""
+    index = cnp.arange(x.shape[-1])
+    scale = magnitude(cnp.where(index >= k, x, 0)[..., None])[..., 0]
+    lead, below = entry_of(x, k) / scale, cnp.where(index > k, x / scale, 0)
+    rest = cnp.sum(squared(below), -1, keepdims=True)
     is_done = (rest == 0) & (lead.imag == 0)
     beta = cnp.where(is_done, lead.real, -cnp.copysign(cnp.sqrt(squared(lead) + rest), lead.real))
-    v = cnp.where(row == k, 1, below / cnp.where(is_done, 1, lead - beta))
+    v = cnp.where(index == k, 1, below / cnp.where(is_done, 1, lead - beta))
     return v, cnp.where(is_done, 0, (beta - lead) / beta), beta * scale
 
 
-def reflected(a: Array, v: Array, tau: Array) -> Array:
-    return a - (tau * v) * (adjoint(v) @ a)
+def _weights(reflectors: Array, factors: Array) -> Array:
+    """The `y` with which the product of the reflections, given as rows `v`, is `1 - v.T @ y`."""
+    scaled = factors[..., None] * cnp.conj(reflectors)
+    return triangular_solve(scaled @ reflectors.mT, scaled, lower=False, unit=True)
+
+
+def reflected_by_all(reflectors: Array, factors: Array, x: Array) -> Array:
+    """The product of the reflections, from the first row's to the last, times `x`."""
+    count, width = panels_of(factors.shape[-1])
+    reflectors, factors = padded(reflectors, count * width, x.shape[-2]), padded(factors[..., None], count * width, 1)
+
+    def panel(x: Array, done: Array) -> tuple[Array, None]:
+        v, tau = (lax.dynamic_slice_in_dim(y, (count - 1) * width - done, width, -2) for y in (reflectors, factors))
+        return x - v.mT @ (_weights(v, tau[..., 0]) @ x), None
+
+    return in_panels(panel, x, count, width)[0]
 
 
 def _factors(a: Array, complete: bool) -> tuple[Array, Array]:
-    (*batch, m, n), count = a.shape, shorter_side(a)
-    row, column, width = cnp.arange(m)[:, None], cnp.arange(n), m if complete else count
+    (*batch, m, n), steps = a.shape, shorter_side(a)
+    kept, (count, width) = m if complete else steps, panels_of(steps)
     if has_no_elements(a):
-        return identity_like(a, m, width), a[..., :width, :]
+        return identity_like(a, m, kept), a[..., :kept, :]
+    a = padded(a, at_least(m, count * width), at_least(n, count * width))
+    row, column, own = cnp.arange(a.shape[-2]), cnp.arange(a.shape[-1]), cnp.arange(width)[:, None]
 
-    def clear_column(k: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        a, taus = state
-        v, tau, beta = reflector(column_of(a, k), k)
-        stored = cnp.where(row == k, beta, v)  # the reflector takes the place of the zeros
-        a = cnp.where((row >= k) & (column >= k), cnp.where(column == k, stored, reflected(a, v, cnp.conj(tau))), a)
-        return a, cnp.where(column == k, tau, taus)
+    def panel(a: Array, start: Array) -> Any:
+        def clear_column(j: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+            columns, factors = state
+            v, tau, beta = reflector(row_of(columns, j), start + j)
+            moved = columns - (cnp.conj(tau) * times(columns, cnp.conj(v)))[..., None] * v[..., None, :]
+            stored = cnp.where(row == start + j, beta, v)[..., None, :]  # the reflector takes the place of the zeros
+            columns = cnp.where((own >= j) & (row >= start + j), cnp.where(own == j, stored, moved), columns)
+            return columns, cnp.where(own == j, tau[..., None], factors)
 
-    packed, taus = lax.fori_loop(0, count, clear_column, (a, cnp.zeros((*batch, 1, n), a.dtype)))
+        state = lax.dynamic_slice_in_dim(a, start, width, -1).mT, cnp.zeros((*batch, width, 1), a.dtype)
+        columns, factors = lax.fori_loop(0, width, clear_column, state)
+        v = cnp.where(row > start + own, columns, row == start + own)
+        a = a - adjoint(_weights(v, factors[..., 0])) @ cnp.where(column >= start + width, cnp.conj(v) @ a, 0)
+        return lax.dynamic_update_slice_in_dim(a, columns.mT, start, -1), (v, factors)
 
-    def accumulate(i: Array, q: Array) -> Array:
-        k = count - 1 - i
-        return reflected(q, cnp.where(row > k, column_of(packed, k), row == k), column_of(taus, k))
-
-    return lax.fori_loop(0, count, accumulate, identity_like(a, m, width)), cnp.triu(packed[..., :width, :])
+    a, (reflectors, factors) = in_panels(panel, a, count, width)
+    q = reflected_by_all(reflectors[..., :steps, :m], factors[..., :steps, 0], identity_like(a, m, kept))
+    return q, cnp.triu(a[..., :kept, :n])
 
 
 def with_complement(basis: Array, first: Array, d_first: Array) -> Array:

@@ -1,11 +1,10 @@
-"""Eigenvalues and singular values by Jacobi's rotations, which are accurate and need no branch for each matrix.
+"""Singular values: the eigenvectors of `a* a` as a first guess, then Jacobi's rotations, all in double precision.
 
-A round turns disjoint pairs of rows all at once. Rounding adds up over the rounds, so they run in double precision.
+The guess loses what lies below 1e-8 of the largest value. The rotations restore that, and often none is needed.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,90 +12,93 @@ import numpy as np
 import canter.numpy as cnp
 from canter import lax
 from canter.core import Array
-from canter.numpy.linalg.elimination import rows_in_order
 from canter.numpy.linalg.householder import qr
-from canter.numpy.linalg.matrices import adjoint, diagonal_of, identity_like, magnitude, phase, squared
+from canter.numpy.linalg.matrices import (
+    adjoint,
+    diagonal_of,
+    finite_or_nan,
+    identity_like,
+    padded,
+    phase,
+    rows_in_order,
+    squared,
+    widened,
+)
+from canter.numpy.linalg.tridiagonal import eigenpairs
+from canter.program import sizes
 
-_MOST_SWEEPS = 60  # convergence is quadratic, and about ten are usual
+_MOST_SWEEPS = 60  # convergence is quadratic
+_FEW = 8  # columns; up to here the rotations alone are quicker, to run and to compile
 _EPSILON = float(np.finfo(np.float64).eps)
 
-Round = Callable[[Array, Array, Array], tuple[Array, Array, Array]]
+
+def _is_coupled(product: Array, own: Array, other: Array, tolerance: Any) -> Array:
+    """Whether two rows with this inner product and these squared lengths are not yet orthogonal."""
+    return squared(product) > tolerance**2 * (own * other) + _EPSILON**4
 
 
-def _widened(a: Array) -> tuple[Array, Array, float]:
-    """The matrices scaled and in double precision; their scales; and the relative size that counts as zero."""
-    wide = a.astype(np.result_type(a.dtype, np.float64))
-    return wide / magnitude(wide), magnitude(wide)[..., 0], max(float(np.finfo(a.dtype).eps) / 1024, _EPSILON)
+def _turned(rows: Array, basis: Array, partner: Array, tolerance: Array) -> tuple[Array, Array]:
+    """Each row made orthogonal to its partner, and the basis turned alike."""
 
+    def partners(x: Array, axis: int = -1) -> Array:
+        return cnp.take(x, partner, axis, mode="clip")
 
-def _rotation(own: Array, coupling: Array, partner: Array, is_large: Array) -> tuple[Callable[[Array], Array], Array]:
-    """What uncouples each row of a Hermitian matrix from its partner, and which rows that turns."""
-    index = cnp.arange(own.shape[-1])
-    turns = is_large & (partner != index)
-    half_gap = (cnp.take(own, partner, -1, mode="clip") - own) / 2
+    index, own = cnp.arange(rows.shape[-2]), cnp.sum(squared(rows), -1)
+    coupling = cnp.sum(rows * cnp.conj(partners(rows, -2)), -1)
+    coupling = (coupling + cnp.conj(partners(coupling))) / 2  # partners must agree to the last bit
+    turns, half_gap = (
+        _is_coupled(coupling, own, partners(own), tolerance) & (partner != index),
+        (partners(own) - own) / 2,
+    )
     side = cnp.where((half_gap > 0) | ((half_gap == 0) & (index < partner)), 1, -1)
     tangent = cnp.where(turns, side * coupling / (abs(half_gap) + cnp.sqrt(half_gap**2 + squared(coupling))), 0)
     cosine = 1 / cnp.sqrt(1 + squared(tangent))
     cosine, sine = cosine[..., None], (tangent * cosine)[..., None]
-    return lambda x: cosine * x - sine * cnp.take(x, partner, -2, mode="clip"), turns
+    return cosine * rows - sine * partners(rows, -2), cosine * basis - sine * partners(basis, -2)
 
 
-def _until_still(turn: Round, a: Array) -> tuple[Array, Array]:
-    """Repeats `turn(a, basis, partner)` over all pairs of rows, until a whole sweep turns none."""
-    n = a.shape[-2]
+def _orthogonalised(rows: Array, basis: Array, tolerance: Array) -> tuple[Array, Array]:
+    n = rows.shape[-2]
     rounds, index = n // 2 * 2 + 1, cnp.arange(n)
 
-    def step(state: Any) -> Any:
-        done, still, a, basis = state
+    def turn(done: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         partner = (done - index) % rounds  # with an odd number of rounds, each pair meets in just one
-        a, basis, turns = turn(a, basis, cnp.where(partner < n, partner, index))
-        return done + 1, cnp.where(cnp.any(turns), 0, still + 1), a, basis
+        return _turned(*state, cnp.where(partner < n, partner, index), tolerance / 2)
 
-    start = 0, 0, a, identity_like(a, n)
-    return lax.while_loop(lambda state: (state[0] < _MOST_SWEEPS * rounds) & (state[1] < rounds), step, start)[2:]
+    def continues(state: Any) -> Array:
+        products = state[1] @ adjoint(state[1])
+        own = diagonal_of(products).real
+        is_coupled = _is_coupled(products, own[..., None], own[..., None, :], tolerance) & (index[:, None] != index)
+        return cnp.any(is_coupled) & (state[0] < _MOST_SWEEPS)
+
+    def sweep(state: Any) -> Any:
+        return state[0] + 1, *lax.fori_loop(0, rounds, turn, state[1:])
+
+    return lax.while_loop(continues, sweep, (0, rows, basis))[1:]
 
 
-def _finite_or_nan(a: Array, x: Array) -> Array:
-    is_finite = cnp.all(cnp.isfinite(a), (-2, -1))
-    return cnp.where(is_finite[(..., *[None] * (x.ndim - is_finite.ndim))], x, cnp.nan)
-
-
-def eigenpairs(a: Array) -> tuple[Array, Array]:
-    """The ascending eigenvalues of Hermitian matrices, and their eigenvectors as columns."""
-    wide, scale, tolerance = _widened(a)
-
-    def turn(a: Array, basis: Array, partner: Array) -> tuple[Array, Array, Array]:
-        index = cnp.arange(a.shape[-1])
-        own, coupling = diagonal_of(a).real, (a[..., index, partner] + cnp.conj(a[..., partner, index])) / 2
-        rotate, turns = _rotation(own, coupling, partner, squared(coupling) > (tolerance / 4) ** 2)
-        is_cleared = turns[..., None] & (partner[:, None] == index)
-        return cnp.where(is_cleared, 0, rotate(adjoint(rotate(a)))), rotate(basis), turns
-
-    diagonal, basis = _until_still(turn, wide)
-    values = diagonal_of(diagonal).real * scale
-    vectors = adjoint(rows_in_order(basis, cnp.argsort(values, axis=-1)))
-    return _finite_or_nan(a, cnp.sort(values, axis=-1).astype(a.real.dtype)), _finite_or_nan(a, vectors.astype(a.dtype))
+def _of_square(a: Array, wanted: float) -> tuple[Array, Array, Array]:
+    n = a.shape[-1]
+    guess = identity_like(a, n) if sizes.at_most(a.sizes[-1], _FEW) else adjoint(eigenpairs(adjoint(a) @ a)[1])
+    noise = 8 * cnp.sqrt(cnp.asarray(n, np.float64)) * _EPSILON  # of a dot product
+    rows, basis = _orthogonalised(guess @ adjoint(a), guess, cnp.maximum(noise, wanted))
+    lengths = cnp.sqrt(cnp.sum(squared(rows), -1))
+    order = cnp.argsort(-lengths, axis=-1)
+    # Dividing by the lengths would fail where they are zero. QR completes the basis there.
+    q, r = qr(adjoint(rows_in_order(rows, order)))
+    lengths = cnp.take_along_axis(lengths, order, -1, mode="clip")
+    return q * phase(diagonal_of(r))[..., None, :], lengths, adjoint(rows_in_order(basis, order))
 
 
 def singular_triplets(a: Array, complete: bool) -> tuple[Array, Array, Array]:
     """`(u, s, v)` for matrices with at least as many rows as columns."""
-    wide, scale, tolerance = _widened(a)
-    noise = 4 * cnp.sqrt(cnp.asarray(a.shape[-1], np.float64)) * _EPSILON  # of a dot product
-
-    def turn(rows: Array, basis: Array, partner: Array) -> tuple[Array, Array, Array]:
-        own = cnp.sum(squared(rows), -1)
-        coupling = cnp.sum(rows * cnp.conj(cnp.take(rows, partner, -2, mode="clip")), -1)
-        # Partners must agree to the last bit, which a fused multiply-add would not ensure.
-        coupling = (coupling + cnp.conj(cnp.take(coupling, partner, -1, mode="clip"))) / 2
-        least = cnp.maximum(tolerance, noise) ** 2 * (own * cnp.take(own, partner, -1, mode="clip")) + _EPSILON**4
-        rotate, turns = _rotation(own, coupling, partner, squared(coupling) > least)
-        return rotate(rows), rotate(basis), turns
-
-    rows, basis = _until_still(turn, adjoint(wide if a.sizes[-2] == a.sizes[-1] else qr(wide, "r")))
-    lengths = cnp.sqrt(cnp.sum(squared(rows), -1))
-    v = adjoint(rows_in_order(basis, cnp.argsort(-lengths, axis=-1)))
-    # Dividing by the lengths would fail where they are zero. QR completes the basis there.
-    q, r = qr(wide @ v, "complete" if complete else "reduced")
-    signs = cnp.pad(diagonal_of(r), [(0, 0)] * (a.ndim - 2) + [(0, q.shape[-1] - a.shape[-1])])
-    u, s = q * phase(signs)[..., None, :], -cnp.sort(-lengths, axis=-1) * scale
-    return tuple(_finite_or_nan(a, x) for x in (u.astype(a.dtype), s.astype(a.real.dtype), v.astype(a.dtype)))  # type: ignore[return-value]
+    (wide, scale), n, wanted = widened(a), a.shape[-1], float(np.finfo(a.dtype).eps) / 16
+    if a.sizes[-2] == a.sizes[-1]:
+        u, s, v = _of_square(wide, wanted)
+    else:
+        q, r = qr(wide, "complete" if complete else "reduced")
+        u, s, v = _of_square(padded(r, n, n), wanted)
+        u = padded(q, q.shape[-2], n) @ u
+        u = lax.dynamic_update_slice_in_dim(q, u, 0, -1) if complete else u
+    results = u.astype(a.dtype), (s * scale).astype(a.real.dtype), v.astype(a.dtype)
+    return tuple(finite_or_nan(a, x) for x in results)  # type: ignore[return-value]

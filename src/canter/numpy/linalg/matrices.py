@@ -9,10 +9,11 @@ import numpy as np
 
 import canter.numpy as cnp
 from canter import dtypes, lax, ops, tree
-from canter.core import Array, bind, is_tracing, public_shape
+from canter.core import Array, as_size, bind, is_tracing, public_shape, staged
 from canter.core.staging import in_trace
 from canter.errors import ShapeError
 from canter.numpy.conversion import promote
+from canter.ops.triangular import blocks
 from canter.program import caller, sizes
 
 
@@ -51,6 +52,11 @@ def hermitian_part(a: Array) -> Array:
     return a / 2 + adjoint(a) / 2
 
 
+def mirrored(a: Array, lower: bool, mirror: Callable[[Array], Array] = adjoint) -> Array:
+    """One triangle, with its mirror image in place of the other."""
+    return cnp.where(cnp.tri(a.shape[-1], dtype=bool) == bool(lower), a, mirror(a))
+
+
 def shorter_side(a: Array) -> Any:
     return public_shape((sizes.minimum(*a.sizes[-2:]),))[0]
 
@@ -68,9 +74,49 @@ def diagonal_of(a: Array) -> Array:
     return cnp.diagonal(a, 0, -2, -1)
 
 
+def entry_of(x: Array, k: Array) -> Array:
+    """One element of each vector, as a vector."""
+    return lax.dynamic_index_in_dim(x, k, x.ndim - 1)
+
+
 def column_of(a: Array, k: Array) -> Array:
-    """One column, as a matrix."""
-    return lax.dynamic_index_in_dim(a, k, a.ndim - 1)
+    return entry_of(a, k)[..., 0]
+
+
+def row_of(a: Array, k: Array) -> Array:
+    return lax.dynamic_index_in_dim(a, k, a.ndim - 2, keepdims=False)
+
+
+def rows_in_order(a: Array, order: Array) -> Array:
+    a, order = same_batch(a, order[..., None])
+    return cnp.take_along_axis(a, order, -2, mode="clip", wrap_negative_indices=False)
+
+
+def times(a: Array, x: Array) -> Array:
+    """Matrices times vectors, in one pass over the matrices as they lie in memory."""
+    return cnp.sum(a * x[..., None, :], -1)
+
+
+def padded(a: Array, rows: Any, columns: Any) -> Array:
+    """The matrices cut, or extended with zeros."""
+    return staged(lambda a: ops.pad_to(a, (*a.shape[:-2], as_size(rows), as_size(columns))), a)
+
+
+def at_least(size: Any, other: Any) -> Any:
+    return public_shape((sizes.maximum(as_size(size), as_size(other)),))[0]
+
+
+def panels_of(steps: Any, widest: int = 32) -> tuple[Any, Any]:
+    """How many panels cover so many steps, and their width. Between panels, the work is matrix products."""
+    return public_shape(blocks(as_size(steps), widest))
+
+
+def in_panels(panel: Callable[[Any, Array], Any], state: Any, count: Any, width: Any) -> tuple[Any, Any]:
+    """Scans `panel(state, start)`, which also gives matrices with a row for each step. Those are joined."""
+    if as_size(count) == 1:
+        return panel(state, cnp.zeros((), dtypes.int32))
+    state, rows = lax.scan(panel, state, cnp.arange(count, dtype=dtypes.int32) * width)
+    return state, tree.map(lambda x: cnp.moveaxis(x, 0, -3).reshape(*x.shape[1:-2], count * width, x.shape[-1]), rows)
 
 
 def squared(x: Array) -> Array:
@@ -90,6 +136,20 @@ def phase(x: Array) -> Array:
 def magnitude(a: Array) -> Array:
     """Each matrix's largest size, or 1. Dividing by it keeps sums of squares from overflowing or vanishing."""
     return nonzero_or_one(cnp.max(abs(lax.stop_gradient(a)), (-2, -1), keepdims=True, initial=0))
+
+
+def widened(a: Array) -> tuple[Array, Array]:
+    """The matrices in double precision and divided by a power of two to entries below 2, and those powers."""
+    wide = a.astype(np.result_type(a.dtype, np.float64))
+    exponent = lax.bitcast_convert_type(magnitude(wide), dtypes.int64) >> 52
+    scale = lax.bitcast_convert_type(cnp.clip(exponent, 1, 2046) << 52, dtypes.float64)
+    return wide / scale, scale[..., 0]
+
+
+def finite_or_nan(a: Array, x: Array) -> Array:
+    """A result for each matrix, or NaN if that matrix is not finite."""
+    is_finite = cnp.all(cnp.isfinite(a), (-2, -1))
+    return cnp.where(is_finite[(..., *[None] * (x.ndim - is_finite.ndim))], x, cnp.nan)
 
 
 def triangular_solve(

@@ -10,7 +10,7 @@ import numpy as np
 import canter.numpy as cnp
 from canter import dtypes, lax
 from canter.core import Array
-from canter.numpy.linalg.householder import reflected, reflector
+from canter.numpy.linalg.householder import reflector
 from canter.numpy.linalg.matrices import adjoint, column_of, magnitude, nonzero_or_one, squared
 
 _EPSILON = float(np.finfo(np.float64).eps)
@@ -21,7 +21,8 @@ def _hessenberg(a: Array) -> tuple[Array, Array]:
     def clear_column(k: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         h, basis = state
         v, tau, _ = reflector(column_of(h, k - 1), k)
-        h = reflected(h, v, cnp.conj(tau))
+        v = v[:, None]
+        h = h - (cnp.conj(tau) * v) * (adjoint(v) @ h)
         return h - (h @ v) * (tau * adjoint(v)), basis - (basis @ v) * (tau * adjoint(v))
 
     return lax.fori_loop(1, a.shape[0] - 1, clear_column, (a, cnp.eye(a.shape[0], dtype=a.dtype)))

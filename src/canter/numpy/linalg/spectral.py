@@ -12,7 +12,7 @@ from canter.core import Array, custom_jvp
 from canter.errors import InvalidValueError
 from canter.numpy.linalg.elimination import solve
 from canter.numpy.linalg.householder import with_complement
-from canter.numpy.linalg.jacobi import eigenpairs, singular_triplets
+from canter.numpy.linalg.jacobi import singular_triplets
 from canter.numpy.linalg.matrices import (
     adjoint,
     diagonal_of,
@@ -21,11 +21,13 @@ from canter.numpy.linalg.matrices import (
     hermitian_part,
     identity_like,
     matrices,
+    mirrored,
     nonzero_or_one,
     phase,
     shorter_side,
 )
 from canter.numpy.linalg.schur import general_eigenpairs
+from canter.numpy.linalg.tridiagonal import eigenpairs
 from canter.program import sizes
 
 
@@ -79,23 +81,25 @@ def _(primals: Any, tangents: Any) -> Any:
     return (w, v), (diagonal_of(inner).real, v @ (inner * _inverse(w[..., None, :] - w[..., None])))
 
 
+def _hermitian(a: Any, UPLO: str | None, symmetrize_input: bool) -> Array:
+    (a,) = matrices(a, square=True)
+    if UPLO not in (None, "L", "U"):
+        raise InvalidValueError(f"UPLO must be 'L' or 'U', not {UPLO!r}")
+    return hermitian_part(mirrored(a, UPLO != "U") if UPLO or not symmetrize_input else a)
+
+
 def eigh(a: Any, UPLO: str | None = None, symmetrize_input: bool = True) -> EighResult:
     """The eigenvalues and eigenvectors of Hermitian matrices.
 
     Only the triangle `UPLO` (`L` or `U`) is read if it is given. Otherwise `a` is averaged with its adjoint.
     """
-    (a,) = matrices(a, square=True)
-    if UPLO not in (None, "L", "U"):
-        raise InvalidValueError(f"UPLO must be 'L' or 'U', not {UPLO!r}")
-    if UPLO or not symmetrize_input:
-        a = cnp.where(cnp.tri(a.shape[-1], dtype=bool) == (UPLO != "U"), a, adjoint(a))
-    w, v = eagerly(np.linalg.eigh, _eigh, hermitian_part(a))
+    w, v = eagerly(np.linalg.eigh, _eigh, _hermitian(a, UPLO, symmetrize_input))
     return EighResult(w, v * _orientation(v))
 
 
 def eigvalsh(a: Any, UPLO: str | None = None, *, symmetrize_input: bool = True) -> Array:
     """The ascending eigenvalues of Hermitian matrices."""
-    return eigh(a, UPLO, symmetrize_input).eigenvalues
+    return eagerly(np.linalg.eigvalsh, lambda a: _eigh(a)[0], _hermitian(a, UPLO, symmetrize_input))
 
 
 _eig = custom_jvp(general_eigenpairs)
