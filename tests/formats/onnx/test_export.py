@@ -216,6 +216,10 @@ def test_conversion_to_powers_of_two_rounds_to_the_nearest():
     assert_exported_same(lambda x: ops.cast(x, ct.float8_e8m0fnu), x)
 
 
+def test_the_sign_of_a_type_that_has_no_zero():
+    assert_exported_same(ops.sign, np.array([0.5, 2, NAN], ct.float8_e8m0fnu))
+
+
 def test_a_float64_transform_keeps_its_digits():
     x = sample(300, np.float64)
     assert_exported_same(lambda x: ops.fft(x, fft_type="RFFT", fft_length=[300]), x, tolerance=1e-13)

@@ -281,11 +281,13 @@ def test_a_sum_of_powers_that_other_rows_shift_is_no_log_softmax():
 
 
 def test_phase_of_an_empty_bin_is_zero_but_other_zero_over_zero_is_nan():
-    f = load("""(float[1, 4, 1] x) => (phase, other) <int64 re = {0}, int64 im = {1}> {
+    f = load("""(float[1, 4, 1] x) => (phase, other, mixed) <int64 re = {0}, int64 im = {1}> {
         s = DFT(x) a = Gather<axis = 2>(s, im) b = Gather<axis = 2>(s, re) q = Div(a, b) phase = Atan(q)
-        z = Sub(x, x) zz = Div(z, z) other = Atan(zz) }""")
+        z = Sub(x, x) zz = Div(z, z) other = Atan(zz)
+        both = Concat<axis = 2>(s, z) qq = Div(both, both) mixed = Atan(qq) }""")
     results = f.evaluate(np.ones((1, 4, 1), f32))
     assert not np.asarray(results["phase"]).any() and np.isnan(results["other"]).all()
+    assert np.isnan(results["mixed"][..., 2]).all()
 
 
 @pytest.mark.parametrize(

@@ -143,8 +143,10 @@ def _atan2(y: Value, x: Value) -> Value:
 @exports(ops.sign)
 def _sign(op: Op) -> Value:
     (x,) = op.operands
-    sign = pointwise("Sign", NUMBERS, x)
-    return ops.select(abs(x) > 0, sign, x) if dtypes.is_a(x.dtype, FLOAT) else sign
+    if not dtypes.is_a(x.dtype, FLOAT):
+        return pointwise("Sign", NUMBERS, x)
+    wide = cast(x, carrier(x.dtype, FLOATS))  # one narrow type has no 0 to compare with
+    return cast(ops.select(abs(wide) > 0, pointwise("Sign", FLOATS, wide), wide), x.dtype)
 
 
 @exports(ops.maximum)

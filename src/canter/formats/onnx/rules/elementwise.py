@@ -10,7 +10,7 @@ from canter import dtypes, ops
 from canter.formats.onnx.rules.operands import broadcast, fixed, is_float, one_of, scalar
 from canter.formats.onnx.rules.registry import Node, rule
 from canter.formats.onnx.translation import current_translation
-from canter.program import Trait, Value, sizes
+from canter.program import Value, sizes
 
 _UNARY = {
     "Acos": ops.acos, "Acosh": ops.acosh, "Asin": ops.asin, "Asinh": ops.asinh, "Atanh": ops.atanh,
@@ -26,6 +26,8 @@ _BINARY: dict[str, Callable[..., Value]] = {
     "Equal": ops.equal, "Less": ops.less, "LessOrEqual": ops.less_equal,
     "Greater": ops.greater, "GreaterOrEqual": ops.greater_equal,
 }  # fmt: skip
+_SPECTRUM_OPS = {ops.fft, ops.real, ops.imag, ops.convert, ops.reshape, ops.transpose, ops.slice, ops.gather}
+_SPECTRUM_OPS |= {ops.concatenate}
 _VARIADIC = {"Max": ops.maximum, "Min": ops.minimum, "Sum": ops.add}
 
 
@@ -55,8 +57,8 @@ rule("Erf")(lambda x: ops.erf(x) if is_float(x) else ops.cast(ops.erf(ops.cast(x
 
 @rule("Atan")
 def atan(x: Value) -> Value:
-    """Exporters spell a phase as atan(imag / real). In an empty bin of a spectrum an exact transform makes that 0 / 0,
-    where one that leaves rounding noise does not, so there it is 0, as in `atan2`."""
+    """Exporters spell a phase as atan(imag / real), and rely on a transform's rounding noise to avoid 0 / 0 in an empty
+    bin. A more exact transform may leave none, so the phase there is 0, which the least noise would have given too."""
     if x.op and x.op.kind is ops.divide and all(map(_is_spectrum, x.op.operands)):
         imag, real = x.op.operands
         x = imag / ops.select(ops.equal(imag, 0) & ops.equal(real, 0), 1, real)
@@ -64,9 +66,14 @@ def atan(x: Value) -> Value:
 
 
 def _is_spectrum(x: Value) -> bool:
-    while x.op and (Trait.REARRANGES in x.op.kind.traits or x.op.kind in (ops.real, ops.imag, ops.convert)):
-        x = x.op.operands[0]
-    return x.op is not None and x.op.kind is ops.fft
+    """Whether every element is a part of some result of a Fourier transform."""
+    waiting = [x]
+    for value in waiting:
+        if (op := value.op) is None or op.kind not in _SPECTRUM_OPS:
+            return False
+        sources = op.operands[: {ops.fft: 0, ops.concatenate: len(op.operands)}.get(op.kind, 1)]
+        waiting += [source for source in sources if source not in waiting]
+    return True
 
 
 @rule("IsInf")

@@ -43,7 +43,7 @@ def _transform(x: Value, length: Size, inverse: int, onesided: int) -> Value:
     if onesided and inverse:
         return ops.fft(_with_length(x, half), fft_type="IRFFT", fft_length=[length])
     y = ops.fft(_with_length(x, length), fft_type="IFFT" if inverse else "FFT", fft_length=[length])
-    return _with_length(y, half) if onesided else y
+    return ops.slice_axis(y, y.rank - 1, 0, half) if onesided else y
 
 
 def _parted(y: Value) -> Value:
