@@ -9,7 +9,7 @@ from cpu_targets import native
 
 import canter as ct
 from canter import lax
-from canter.backends.cpu.codegen import vector_math
+from canter.backends.cpu.codegen import trigonometry, vector_math
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -25,7 +25,7 @@ def erf(x):
 
 
 EXACT = {
-    **{name: getattr(np, name) for name in ("exp", "expm1", "log", "log1p", "tanh", "sin", "cos")},
+    **{name: getattr(np, name) for name in ("exp", "expm1", "log", "log1p", "tanh", "sin", "cos", "tan")},
     "logistic": lambda x: np.exp(np.minimum(x, 0)) / (1 + np.exp(-abs(x))),
     "erf": erf,
 }
@@ -48,6 +48,11 @@ def samples(dtype, count):
     return np.concatenate([np.frombuffer(rng.bytes(count * info.bits // 8), dtype), *spread, edges, -edges])
 
 
+def stated_error(name):
+    text = (vars(vector_math) | vars(trigonometry))[name].__doc__
+    return 0 if text.startswith("Exact") else float(re.search(r"ithin ([\d.]+) unit", text)[1])
+
+
 def units(actual, exact):
     """The error in units in the last place, where the right result is finite. Elsewhere it must be met."""
     rounded = exact.astype(actual.dtype)
@@ -64,9 +69,23 @@ def units(actual, exact):
 def test_the_stated_error_holds(name, dtype, target):
     x = samples(dtype, 40_000 if dtype == "float32" else 10_000)
     actual = elementwise(lambda x: getattr(lax, name)(x), dtype, target)(x)
-    stated = float(re.search(r"ithin ([\d.]+) unit", getattr(vector_math, name).__doc__)[1])
-    assert units(actual, EXACT[name](x.astype(WIDER[dtype]))) <= stated
+    assert units(actual, EXACT[name](x.astype(WIDER[dtype]))) <= stated_error(name)
     assert name not in ("tanh", "erf", "logistic", "sin", "cos") or np.nanmax(abs(actual)) <= 1
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("dtype", WIDER)
+@pytest.mark.parametrize(
+    ("name", "function", "exact"),
+    [("atan2", lax.atan2, np.arctan2), ("power", lax.pow, np.power), ("remainder", lax.rem, np.fmod)],
+)
+def test_the_stated_error_holds_for_two_operands(name, function, exact, dtype, target):
+    rng, some = np.random.default_rng(1), samples(dtype, 10_000)
+    edges = np.array([0, 1e-40, 0.5, 1, 2, 3, 2.5, 2**24 - 1, 1e30, np.inf, np.nan], dtype)
+    pairs = np.meshgrid(*[np.r_[edges, -edges]] * 2)
+    x, y = np.r_[some, some, pairs[0].ravel()], np.r_[np.roll(some, 1), rng.permutation(some), pairs[1].ravel()]
+    (actual,) = native(ct.trace(function, args=[ct.InputInfo(x.shape, dtype)] * 2), target)(x, y)
+    assert units(actual, exact(x.astype(WIDER[dtype]), y.astype(WIDER[dtype]))) <= stated_error(name)
 
 
 NARROW = [row.numpy for row in ct.dtypes.TABLE if row.kind == ct.dtypes.FLOAT and row.bits <= 16]

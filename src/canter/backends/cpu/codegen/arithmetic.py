@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from canter import dtypes, ops
-from canter.backends.cpu.codegen import numbers, vector_math
+from canter.backends.cpu.codegen import numbers, trigonometry, vector_math
 from canter.backends.cpu.codegen.numbers import Complex, Element, joined, parts
 from canter.backends.cpu.codegen.vector_math import from_libm
 from canter.backends.cpu.llvm import I1, Function, Reg, Scalar
@@ -100,12 +100,12 @@ _FLOAT = _COMMON | {
     ops.logistic: vector_math.logistic,
     ops.tanh: vector_math.tanh,
     ops.erf: vector_math.erf,
-    ops.sine: vector_math.sin,
-    ops.cosine: vector_math.cos,
-    ops.remainder: functools.partial(from_libm, "fmod"),
-    ops.power: functools.partial(from_libm, "pow"),
-    ops.atan2: functools.partial(from_libm, "atan2"),
-    ops.tan: functools.partial(from_libm, "tan"),
+    ops.sine: trigonometry.sin,
+    ops.cosine: trigonometry.cos,
+    ops.remainder: vector_math.remainder,
+    ops.power: vector_math.power,
+    ops.atan2: trigonometry.atan2,
+    ops.tan: trigonometry.tan,
     ops.cbrt: functools.partial(from_libm, "cbrt"),
     ops.real: lambda x: x,
     ops.imag: lambda x: x.code.constant(0, x.scalar),

@@ -52,6 +52,13 @@ def from_libm(name: str, *operands: Reg) -> Reg:
     return code.load(cells[0], scalar, first.lanes)
 
 
+def with_libm(name: str, where: Reg, result: Reg, *operands: Reg) -> Reg:
+    """The result, but for the C library's in the lanes where the condition holds, which is seldom."""
+    with result.code.when(where.any(), [result], is_rare=True) as mended:
+        mended[0] = where.select(from_libm(name, *operands), result)
+    return mended[0]
+
+
 def _reduce_by_ln2(x: Reg) -> tuple[Reg, Reg]:
     """`n` and `exp(r) - 1`, where `x = n ln 2 + r`."""
     form = _PRECISIONS[x.scalar.bits]
@@ -145,29 +152,21 @@ def erf(x: Reg) -> Reg:
     return (size >= _ERF_SPLIT).select(far, near).intrinsic("copysign", x)
 
 
-def _wave(x: Reg, name: str, quarter_turns: int) -> Reg:
-    """The reduction by π/2 is in float64, and beyond 2^20 the C library takes over."""
+def power(x: Reg, y: Reg) -> Reg:
+    """In float32 within 0.6 units, by way of float64."""
     if x.scalar == F64:
-        return from_libm(name, x)
-    rounder, head = 1.5 * 2.0**52, float.fromhex("0x1.921fb544p+0")
-    shifted = x.to(F64).fma(2 / math.pi, rounder)
-    n = shifted - rounder
-    r = n.fma(-float.fromhex("0x1.0b4611a626331p-34"), n.fma(-head, x.to(F64))).to(F32)
-    quadrant, square = shifted.view(I64).to(I32) + quarter_turns, r * r
-    sine = (polynomial(square, [(-1) ** k / math.factorial(2 * k + 1) for k in range(1, 5)]) * square).fma(r, r)
-    cosine = polynomial(square, [(-1) ** k / math.factorial(2 * k) for k in range(6)])
-    chosen = (quadrant & 1).eq(0).select(x.eq(0).select(x, sine), cosine)
-    is_far = abs(x) > 2.0**20
-    with x.code.when(is_far.any(), [(chosen.view(I32) ^ (quadrant & 2) << 30).view(F32)]) as result:
-        result[0] = is_far.select(from_libm(name, x), result[0])
-    return result[0]
+        return from_libm("pow", x, y)
+    is_one = y.eq(0) | x.eq(1) | (x.eq(-1) & abs(y).eq(math.inf))  # even where the other operand is NaN
+    size = exp(is_one.select(0, log(abs(x).to(F64)) * y.to(F64))).to(F32)
+    is_whole, is_even = (each.intrinsic("trunc").eq(each) for each in (y, y * 0.5))
+    signed = (is_whole & ~is_even).select(size.intrinsic("copysign", x), size)
+    return ((x < 0) & (x > -math.inf) & ~is_whole).select(math.nan, signed)
 
 
-def sin(x: Reg) -> Reg:
-    """Within 1.5 units."""
-    return _wave(x, "sin", 0)
-
-
-def cos(x: Reg) -> Reg:
-    """Within 1.5 units."""
-    return _wave(x, "cos", 1)
+def remainder(x: Reg, y: Reg) -> Reg:
+    """Exact. For float32, a short quotient and its product with the divisor are exact in float64."""
+    if x.scalar == F64:
+        return from_libm("fmod", x, y)
+    quotient = (x.to(F64) / y.to(F64)).intrinsic("trunc")
+    rest = quotient.eq(0).select(x, (-quotient).fma(y.to(F64), x.to(F64)).to(F32).intrinsic("copysign", x))
+    return with_libm("fmod", abs(quotient) >= 2.0**28, rest, x, y)
