@@ -49,6 +49,7 @@ class Generator(random.Random):
         self.numbers, self.allowed = np.random.default_rng(seed), allowed
         self.builder, self.pool, self.errors = Builder(), [], {}
         self.runs, self.in_loop = [Evaluation()], False
+        self.size_weights = [5, 4, 1.5]  # of small, odd and large sizes
         self.special = self.chance(0.2)  # whether inputs hold infinities, NaNs and extreme integers
 
     def chance(self, probability):
@@ -66,7 +67,7 @@ class Generator(random.Random):
         return self.choice([dtype for dtype in options if dtypes.is_a(dtype, kinds)])
 
     def size(self):
-        return 0 if self.chance(0.015) else self.choice(self.choices([SMALL, ODD, LARGE], [5, 4, 1.5])[0])
+        return 0 if self.chance(0.015) else self.choice(self.choices([SMALL, ODD, LARGE], self.size_weights)[0])
 
     def shape(self, rank):
         while math.prod(filter(None, shape := [self.size() for _ in range(rank)])) > MOST_ELEMENTS // 4:

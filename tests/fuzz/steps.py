@@ -482,7 +482,7 @@ def random_bits(g):
     return g.note(bits)
 
 
-def _nested(g, state):
+def nested(g, state):
     """Grow the program inside a region, and return a successor for each value of the state."""
     outer = g.pool
     g.pool = outer + list(state)
@@ -504,7 +504,7 @@ def looping(g):
             run.values.update(zip(current, [run.values[x] for x in state]))
             run.values[i] = np.zeros((), i.dtype)
         g.errors.update(dict.fromkeys([i, *current], 0.0))
-        following, x = _nested(g, current), current[0]
+        following, x = nested(g, current), current[0]
         if x.rank and sizes.at_most(1, x.shape[0]) and g.chance(0.6):  # a scan's way of reading and writing rows
             row = ops.dynamic_slice_axis(g.choice([following[0], g.like(x, exact=True)]), 0, i + g.randint(0, 1), 1)
             following[0] = ops.dynamic_update_axis(g.choice([x, following[0]]), row, 0, i)
@@ -531,7 +531,7 @@ def scanning(g):
             run.values[state] = run.values[carried]
             run.values[row] = rows[-is_reversed, ...] if len(rows) else np.zeros(rows.shape[1:], rows.dtype)
         g.errors.update({state: 0.0, row: 0.0})
-        return _nested(g, [state, row])
+        return nested(g, [state, row])
 
     g.in_loop = True
     try:
@@ -545,5 +545,5 @@ def scanning(g):
 @step(2)
 def branching(g):
     x, index = g.pick(exact=g.in_loop), ops.cast(g.indices((), -1, 3), dtypes.int32)
-    branches = [build(lambda: _nested(g, [x])) for _ in range(g.randint(1, 3))]
+    branches = [build(lambda: nested(g, [x])) for _ in range(g.randint(1, 3))]
     return g.note(ops.case(index, branches=branches)[0], max(g.errors[branch.results[0]] for branch in branches))

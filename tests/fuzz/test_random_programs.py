@@ -32,6 +32,7 @@ KERNELS = {
     tuned.attention: "planning.grouping._overlap_memory",
     tuned.long_reduction: "legalize.reductions._extreme_by_bits",
     tuned.transposing_copy: "codegen.elements.transposer",
+    tuned.small_loop: "codegen.stages.SerialWriter",
     tuned.long_sort: "codegen.stages.write_sort",
 }
 

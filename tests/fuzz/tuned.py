@@ -5,10 +5,12 @@ Each makes its own inputs. The general steps then go on from its result, and fus
 
 import math
 
+import numpy as np
+
 from canter import dtypes, ops
 from canter.program import sizes
-from fuzz.generator import Unsuitable
-from fuzz.steps import note_combined, note_products, softmax
+from fuzz.generator import Unsuitable, is_inexact
+from fuzz.steps import nested, note_combined, note_products, softmax
 
 TUNED = []
 
@@ -158,3 +160,37 @@ def long_sort(g):
     if g.chance(0.5) and sizes.at_most(3, x.shape[1]):
         return g.note(g.choice(ops.top_k(x, k=g.choice([1, 3]))))
     return g.note(ops.sort_by_keys([x], 1, descending=g.chance(0.5))[0])
+
+
+@tuned
+def small_loop(g):
+    """A few numbers of state, which stay in registers, and a long table that each turn reads and updates in place."""
+    g.size_weights = [1, 0, 0]
+    row, dtype = g.shape(g.randint(0, 2)), g.dtype()
+    first, table = g.input(row, dtype), g.input([_size(g, 3, 70, 200) + 1, *row], dtype)
+    g.pool = [first]
+
+    def row_at(x, place):
+        return g.note(ops.reshape(ops.dynamic_slice_axis(x, 0, place, 1), shape=row))
+
+    def body(i, x, rows):
+        for run in g.runs:
+            run.values.update({i: np.zeros((), i.dtype), x: run.values[first], rows: run.values[table]})
+        g.errors.update(dict.fromkeys([i, x, rows], 0.0))
+        place = i * g.choice([1, 1, 7]) + g.randint(-1, 1)
+        following, written = nested(g, [x, row_at(rows, i - 1)])[:: g.choice([1, -1])]
+        if g.chance(0.5):
+            updated = ops.dynamic_update_axis(rows, ops.expand(written, 0), 0, place)
+        else:
+            places = ops.broadcast_to(place, (1, *row))
+            kind = ops.add if not is_inexact(dtype) and g.chance(0.5) else None
+            updated = ops.put_along_axis(rows, places, ops.expand(written, 0), 0, kind)
+        return g.choice([following, following, row_at(g.choice([rows, updated]), i + 1)]), updated
+
+    g.in_loop = True
+    try:
+        last, rows = ops.counted_loop(g.choice([4, g.indices((), 0, 9)]), body, [first, table])
+    finally:
+        g.in_loop = False
+    g.pool.append(g.note(last))
+    return g.note(rows)

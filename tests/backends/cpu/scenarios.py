@@ -112,13 +112,20 @@ def idle():
 
 
 def interrupt():
-    f = ct.jit(lambda x: ct.lax.while_loop(lambda y: y != 1, lambda y: y * y, x))
-    assert f(np.float32(-1)) == 1
+    def squared_until_one(x):
+        return ct.lax.while_loop(lambda y: (y != 1).all(), lambda y: y * y, x)
+
+    def nested(x):
+        return ct.lax.fori_loop(0, 2, lambda _, y: squared_until_one(y), x)
+
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
-    with pytest.raises(KeyboardInterrupt):
-        f(np.float32(0))
-    assert f(np.float32(-1)) == 1
+    for function, size in ((squared_until_one, 1), (nested, 1), (squared_until_one, 5000)):  # in registers, and not
+        f, ones = ct.jit(function), np.ones(size, np.float32)
+        assert (f(-ones) == 1).all()
+        threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+        with pytest.raises(KeyboardInterrupt):
+            f(0 * ones)
+        assert (f(-ones) == 1).all()
 
 
 def out_of_memory():

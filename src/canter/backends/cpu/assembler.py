@@ -14,7 +14,7 @@ from canter.backends.cpu.codegen.stages import StageCompiler
 from canter.backends.cpu.image import Image, Report
 from canter.backends.cpu.planning.expressions import Buffer
 from canter.backends.cpu.planning.slots import Slot, Slots
-from canter.backends.cpu.planning.stages import Case, Effect, Kernel, Move, Plan, Product, Step, While
+from canter.backends.cpu.planning.stages import Case, Effect, Kernel, Move, Plan, Product, Serial, Step, While
 from canter.backends.cpu.runtime.layout import MISFIT, Frame, Launch, StageCall
 from canter.errors import OutOfMemoryError, ShapeError
 from canter.ops.effects import symbol_limits
@@ -209,6 +209,9 @@ class Assembler:
             Launch.GRAIN: grain,
         }
         self.kernels[self._step("launch", *[fields[field] for field in Launch], *calls)] = kernel
+        if isinstance(kernel.stages[0], Serial):
+            with self._skipped_by("jump_if_within", self.size(0), self.cells[Frame.INTERRUPTED], self.size(0)):
+                self._step("signals")
 
     def _lay_out_scratch(
         self, kernel: Kernel, rows: Size, has_product: bool, header: dict[Launch, Cell], places: dict[Any, Cell]

@@ -8,7 +8,7 @@ from canter import ops
 from canter.backends.cpu.executable import CpuExecutable
 from canter.backends.cpu.llvm import engine
 from canter.backends.cpu.planning.index import extent
-from canter.backends.cpu.planning.stages import Kernel, Nest, Product, Stage
+from canter.backends.cpu.planning.stages import Kernel, Nest, Product, Sort, Stage
 from canter.errors import InvalidValueError
 from canter.program import Op, Trait
 
@@ -29,7 +29,7 @@ def describe_stage(stage: Stage) -> str:
     if isinstance(stage, Nest):
         over = f" over [{', '.join(str(var.extent) for var in stage.reduction.variables)}]" if stage.reduction else ""
         return f"[{', '.join(str(var.extent) for var in stage.variables)}]{over}: {names}"
-    return f"[{stage.rows}, {stage.length}]: sort"
+    return f"[{stage.rows}, {stage.length}]: sort" if isinstance(stage, Sort) else f"on scalars: {names}"
 
 
 def _describe(number: int, kernel: Kernel) -> str:

@@ -25,9 +25,15 @@ class StageFunction:
         self.wanted: dict[tuple[str, Any], int] = {}
         self._in_scratch = scratch
 
+    def _word(self, kind: str, item: Any) -> Reg:
+        return self.code.fixed_word(self._words.offset(self.wanted.setdefault((kind, item), len(self.wanted)), I64))
+
     def _cell(self, kind: str, item: Any) -> Reg:
-        number = self.code.fixed_word(self._words.offset(self.wanted.setdefault((kind, item), len(self.wanted)), I64))
-        return self.code.fixed_word(self.frame.offset(number, I64))
+        return self.code.fixed_word(self.frame.offset(self._word(kind, item), I64))
+
+    def routine(self, name: str) -> Reg:
+        """The address of a function of the runtime."""
+        return self._word("word", name).to(PTR)
 
     def size(self, size: Size) -> Reg:
         return self.code.constant(size) if isinstance(size, int) else self._cell("size", size)
@@ -78,9 +84,7 @@ class Point:
     def compute(self, roots: Sequence[Expr], written: Collection[Buffer] = ()) -> list[Element]:
         """The expressions' values. Loads of `written` buffers stay where they are."""
         known = self.known
-        for node in walk(roots):
-            if node in known:
-                continue
+        for node in walk(roots, known):
             match node:
                 case Apply():
                     known[node] = arithmetic.apply(node, [known[operand] for operand in node.operands])

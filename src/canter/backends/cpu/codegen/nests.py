@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from canter import dtypes, ops
 from canter.backends.cpu.codegen import numbers
 from canter.backends.cpu.codegen.elements import Point, StageFunction
-from canter.backends.cpu.codegen.numbers import Element, joined, parts
+from canter.backends.cpu.codegen.numbers import flattened, regrouped
 from canter.backends.cpu.codegen.schedule import Schedule
 from canter.backends.cpu.llvm import I1, I32, Reg, Scalar, divide
 from canter.backends.cpu.planning.index import Span, Var, extent
@@ -146,8 +146,6 @@ class NestWriter:
 
 
 class _ReductionWriter:
-    """Accumulators travel through loops as a flat list of registers."""
-
     def __init__(self, nest: Nest, schedule: Schedule, point: Point) -> None:
         assert nest.reduction
         self.nest, self.reduction, self.schedule = nest, nest.reduction, schedule
@@ -160,7 +158,7 @@ class _ReductionWriter:
 
     def write(self) -> None:
         point, reduction = self.point, self.reduction
-        initial = _flat(point.compute(reduction.initial), point.lanes)
+        initial = flattened(point.compute(reduction.initial), point.lanes)
         if self.is_across:
             totals = self._combine(
                 point, initial, self._narrow(self._level(point, self.schedule.reduced, self._identity(self.lanes)), 1)
@@ -170,24 +168,18 @@ class _ReductionWriter:
         if not reduction.is_running:
             self._store(point, totals)
 
-    def _elements(self, state: State) -> list[Element]:
-        registers = iter(state)
-        return [
-            joined([next(registers) for _ in range(1 + (x.dtype.kind == "c"))]) for x in self.reduction.accumulators
-        ]
-
     def _store(self, point: Point, state: State) -> None:
-        store_all(point.given(self.reduction.accumulators, self._elements(state)), self.nest)
+        store_all(point.given(self.reduction.accumulators, regrouped(state, self.reduction.accumulators)), self.nest)
 
     def _identity(self, lanes: int) -> State:
         assert self.reduction.monoid
-        return _flat([numbers.constant(self.code, ops.identity(self.reduction.monoid, self.dtype), self.dtype)], lanes)
+        identity = ops.identity(self.reduction.monoid, self.dtype)
+        return flattened([numbers.constant(self.code, identity, self.dtype)], lanes)
 
     def _combine(self, point: Point, a: State, b: State) -> State:
-        known = point.given(
-            [*self.reduction.accumulators, *self.reduction.elements], self._elements(a) + self._elements(b)
-        )
-        return _flat(known.compute(self.reduction.combined), a[0].lanes)
+        arguments = [*self.reduction.accumulators, *self.reduction.elements]
+        known = point.given(arguments, regrouped(a + b, arguments))
+        return flattened(known.compute(self.reduction.combined), a[0].lanes)
 
     def _narrow(self, state: State, lanes: int) -> State:
         while (half := state[0].lanes // 2) >= lanes:
@@ -196,7 +188,7 @@ class _ReductionWriter:
         return state
 
     def _step(self, point: Point, state: State) -> State:
-        combined = self._combine(point, state, _flat(point.compute(self.reduction.inputs), 1))
+        combined = self._combine(point, state, flattened(point.compute(self.reduction.inputs), 1))
         if self.reduction.is_running:
             self._store(point, combined)
         return (
@@ -233,7 +225,3 @@ class _ReductionWriter:
             if divides(wide, span.extent):
                 return state
         return vector_loop(point, span.var, start, end, lanes, divides(lanes, span.extent), self._step, state)
-
-
-def _flat(elements: Sequence[Element], lanes: int) -> State:
-    return [part.splat(lanes) for element in elements for part in parts(element)]

@@ -7,6 +7,7 @@ narrow types to float32 or int8 and `encode`s the result. That is written out he
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import ml_dtypes
@@ -14,6 +15,7 @@ import numpy as np
 
 from canter import dtypes, ops
 from canter.backends.cpu.llvm import F16, F32, F64, I1, I32, I64, U32, Function, Reg, Scalar
+from canter.backends.cpu.planning.expressions import Expr
 from canter.dtypes import COMPLEX, FLOAT, INTEGER, SIGNED, DType
 
 
@@ -32,6 +34,17 @@ def parts(x: Element) -> tuple[Reg, ...]:
 def joined(registers: Any) -> Element:
     first, *rest = registers
     return Complex(first, *rest) if rest else first
+
+
+def flattened(elements: Sequence[Element], lanes: int = 1) -> list[Reg]:
+    """Elements travel through loops as one list of registers."""
+    return [part.splat(lanes) for element in elements for part in parts(element)]
+
+
+def regrouped(registers: Sequence[Reg], nodes: Sequence[Expr]) -> list[Element]:
+    """The inverse of `flattened`, for the values of these expressions."""
+    rest = iter(registers)
+    return [joined([next(rest) for _ in range(1 + (node.dtype.kind == "c"))]) for node in nodes]
 
 
 @functools.cache

@@ -12,11 +12,12 @@ from canter.backends.cpu.codegen.nests import NestWriter
 from canter.backends.cpu.codegen.product_driver import driver
 from canter.backends.cpu.codegen.products import ProductWriter
 from canter.backends.cpu.codegen.schedule import Rows, schedule
+from canter.backends.cpu.codegen.serial import SerialWriter
 from canter.backends.cpu.codegen.sorting import write_sort
 from canter.backends.cpu.llvm import Module
 from canter.backends.cpu.planning.expressions import Buffer, Expr
 from canter.backends.cpu.planning.index import Index, Part
-from canter.backends.cpu.planning.stages import Expansion, Nest, Product, Reduction, Sort, Stage, Store
+from canter.backends.cpu.planning.stages import Expansion, Loop, Nest, Product, Reduction, Serial, Sort, Stage, Store
 from canter.program import Size, sizes
 
 GRAIN = 64  # elements; threads then share no cache line, and a range is whole vectors
@@ -51,8 +52,8 @@ def _structure(stage: Stage, scratch: Collection[Buffer]) -> tuple[Any, list[Buf
                 return tuple(item.items())
             case np.generic():
                 return item.tobytes()
-            case Expr() | Part() | Store() | Reduction() | Nest() | Product() | Expansion() | Sort():
-                ordered = describe(item.nodes) if isinstance(item, Nest) else ()  # so that recursion stays shallow
+            case _ if isinstance(item, Expr | Part | Store | Reduction | Expansion | Loop | Stage):
+                ordered = describe(item.nodes) if isinstance(item, Nest | Serial) else ()  # keeps recursion shallow
                 fields = [describe(getattr(item, name)) for name in item.__dataclass_fields__ if name != "sources"]
                 if isinstance(item, Expr):
                     nodes[item] = len(nodes)
@@ -89,6 +90,9 @@ class StageCompiler:
         if isinstance(stage, Sort):
             write_sort(function, stage)
             units, cycles = stage.rows, stage.length * 8
+        elif isinstance(stage, Serial):
+            SerialWriter(function, stage).write()
+            units = cycles = 1
         else:
             chosen = schedule(stage, self.module.target, rows)
             units, cycles = chosen.units, chosen.unit_cycles

@@ -224,7 +224,7 @@ class Function:
         self._continue_at(self._label())
 
     @contextlib.contextmanager
-    def when(self, condition: Reg, carry: Sequence[Reg] = ()) -> Iterator[list[Reg]]:
+    def when(self, condition: Reg, carry: Sequence[Reg] = (), is_rare: bool = False) -> Iterator[list[Reg]]:
         """Run the block if the condition holds. It may replace items of the list, which afterwards holds either."""
         if condition.number:
             yield list(carry)
@@ -233,7 +233,8 @@ class Function:
         self._scopes.append(_Scope(then))
         yield values
         self._here(f"br label %{after}")
-        last = self._close(f"br {condition.typed}, label %{then}, label %{after}", f"{then}:").block
+        weights = ', !prof !{!"branch_weights", i32 1, i32 10000}' * is_rare
+        last = self._close(f"br {condition.typed}, label %{then}, label %{after}{weights}", f"{then}:").block
         before = self._scopes[-1].block
         self._continue_at(after)
         values[:] = [self._here(self._phi((a, before), (b, last)), a.scalar, a.lanes) for a, b in zip(carry, values)]

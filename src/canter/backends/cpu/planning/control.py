@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from canter import ops
-from canter.backends.cpu.planning import stage_rules  # noqa: F401
+from canter.backends.cpu.planning import scalar_loops, stage_rules  # noqa: F401
 from canter.backends.cpu.planning.expressions import Buffer
 from canter.backends.cpu.planning.fusion import Fuser, staged
 from canter.backends.cpu.planning.grouping import group
@@ -55,6 +55,8 @@ def _barrier(fuser: Fuser, op: Op, *operands: Any) -> Sequence[Any]:
 @staged(ops.while_)
 def _while(fuser: Fuser, op: Op, *initial: Any) -> list[Any]:
     _settle_captures(fuser, op)
+    if (results := scalar_loops.as_one_stage(fuser, op, initial)) is not None:
+        return results
     changes = [new is not old for new, old in zip(op["body"].results, op["body"].parameters)]
     state = [_fresh(value.type) if changed else x for value, x, changed in zip(op.results, initial, changes)]
     fuser.settle(tuple(state))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -110,14 +110,14 @@ def choose(guards: Indices, inside: Expr, outside: Expr) -> Expr:
     return Apply(inside.dtype, ops.select, (Within(dtypes.bool_, guards), inside, outside)) if guards else inside
 
 
-def walk(roots: Iterable[Expr]) -> Iterator[Expr]:
-    """Each node once, after those that it uses."""
+def walk(roots: Iterable[Expr], done: Container[Expr] = ()) -> Iterator[Expr]:
+    """Each node once, after those that it uses. It stops at those that are `done`."""
     seen, stack = set[Expr](), [(root, False) for root in roots][::-1]
     while stack:
         node, is_ready = stack.pop()
         if is_ready:
             yield node
-        elif node not in seen:
+        elif node not in seen and node not in done:
             seen.add(node)
             stack.append((node, True))
             stack += [(child, False) for child in node.children if child not in seen][::-1]
@@ -127,7 +127,8 @@ _VECTOR_CYCLES = {
     6: "divide sqrt",
     12: "rsqrt exponential exponential_minus_one",
     18: "erf log log_plus_one logistic tanh sine cosine",
-    200: "power atan2 cbrt tan remainder",
+    30: "tan atan2 remainder",
+    100: "power cbrt",
 }
 _COSTS = {name: cycles for cycles, names in _VECTOR_CYCLES.items() for name in names.split()}
 

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 
 from canter.backends.cpu.planning.expressions import Buffer, Load
 from canter.backends.cpu.planning.index import Var, extent, position
-from canter.backends.cpu.planning.stages import Effect, Kernel, Nest, Product, Sort, Stage, Step, Store
+from canter.backends.cpu.planning.stages import Effect, Kernel, Nest, Product, Stage, Step, Store
 from canter.program import Size, sizes
 
 LARGEST_ROW = 256 << 10  # bytes that one row of a kernel may touch and still stay in L2
@@ -114,7 +114,7 @@ def _rows_of(load: Load, variables: Sequence[Var]) -> Size:
 
 
 def _accesses(stage: Stage, buffer: Buffer) -> list[Size]:
-    if isinstance(stage, Sort):
+    if not isinstance(stage, Nest | Product):
         return [1]
     nest = stage if isinstance(stage, Nest) else stage.epilogue
     variables = nest.variables if isinstance(stage, Nest) else nest.variables[: stage.epilogue_rows]

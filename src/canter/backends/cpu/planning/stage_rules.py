@@ -20,7 +20,6 @@ from canter.backends.cpu.planning.tensors import (
     in_memory_order,
     iterate,
     leading_load,
-    necessary,
 )
 from canter.backends.cpu.target import Tile
 from canter.program import Op, OpKind, Size, sizes
@@ -239,11 +238,8 @@ def _write_box(
 
 @staged(ops.dynamic_update_slice)
 def _update_slice(fuser: Fuser, op: Op, x: Tensor, update: Tensor, *starts: Tensor) -> list[Tensor]:
-    buffer, read = _writable(fuser, x, [update, *starts]), Reader()
-    firsts = [
-        views.clamped(read(start, ()), size - length) for start, size, length in zip(starts, x.shape, update.shape)
-    ]
-    _write_box(fuser, op, buffer, update, firsts, starts)
+    buffer = _writable(fuser, x, [update, *starts])
+    _write_box(fuser, op, buffer, update, views.box_starts(Reader(), starts, x.shape, update.shape), starts)
     return [Tensor.stored(buffer, x.shape)]
 
 
@@ -267,31 +263,21 @@ def _concatenate(fuser: Fuser, op: Op, *parts: Tensor) -> list[Tensor] | None:
 def _scatter(fuser: Fuser, op: Op, *operands: Tensor) -> list[Tensor]:
     count, window, vector_axis = len(op.results), op["update_window_dims"], op["index_vector_dim"]
     inputs, indices, updates = ops.split_scatter(operands)
-    shape, moved = inputs[0].shape, op["scatter_dims_to_operand_dims"]
-    batched = list(zip(op["input_batching_dims"], op["scatter_indices_batching_dims"]))
     buffers = [_writable(fuser, x, operands[count:]) for x in inputs]
 
     def body(read: Reader, at: Indices) -> list[Expr]:
-        place, batch = views.window_index(at, len(shape), window, op["inserted_window_dims"], batched, vector_axis)
-        for axis, start in zip(moved, views.index_vector(read, indices, batch, vector_axis, len(moved))):
-            place[axis] += Index.of(views.as_index(start))
-        checked = {*moved, *op["inserted_window_dims"]}
-        guards = necessary(
-            *(guard for axis in sorted(checked) for guard in (place[axis], -place[axis] + (shape[axis] - 1)))
-        )
-        old, targets = (
-            [Load(buffer.dtype, buffer, flatten(place, shape), guards) for buffer in buffers] for _ in range(2)
-        )
+        place, guards = views.scatter_target(op, read, at, indices)
+        old, targets = ([Load(buffer.dtype, buffer, place, guards) for buffer in buffers] for _ in range(2))
         return [*targets, *fuser.apply(op["update_computation"], [*old, *(read(x, at) for x in updates)])]
 
     variables, _, results = iterate(updates[0].shape, body)
     scattered = ops.free_axes(len(variables), window)
-    apart = [scattered[source - (source > vector_axis)] for _, source in batched]
+    apart = [scattered[source - (source > vector_axis)] for source in op["scatter_indices_batching_dims"]]
     ordered = _chain(variables, [axis for axis in scattered if axis not in apart])
     stores = [Store(target, value) for target, value in zip(results[:count], results[count:])]  # type: ignore[arg-type]
     loops = _chain(variables, apart) + ordered + _chain(variables, window)
     fuser.add(Nest(loops, stores, is_update=True, ordered=tuple(ordered), sources=[*sources(indices, *updates), op]))
-    return [Tensor.stored(buffer, shape) for buffer in buffers]
+    return [Tensor.stored(buffer, op.result.shape) for buffer in buffers]
 
 
 @staged(primitives.sort_rows)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -141,7 +142,46 @@ class Sort:
     writes = reads
 
 
-Stage: TypeAlias = Nest | Product | Sort
+@dataclass(eq=False)
+class Loop:
+    """While `predicate` holds, `body` runs and `state` becomes `following`. It keeps its last values afterwards."""
+
+    state: list[Expr]
+    initial: list[Expr]
+    predicate: Expr
+    body: list[Statement]
+    following: list[Expr]
+
+
+Statement: TypeAlias = Expr | Store | Loop  # an expression is computed where it stands
+
+
+def _roots(statements: list[Statement]) -> Iterator[Expr]:
+    for each in statements:
+        if isinstance(each, Loop):
+            yield from (*each.initial, each.predicate, *_roots(each.body), *each.following)
+        else:
+            yield from (each.value, each.target) if isinstance(each, Store) else [each]
+
+
+@dataclass(eq=False)
+class Serial:
+    """Statements on scalars, which one thread runs in order. It may update only part of a buffer."""
+
+    statements: list[Statement]
+    writes: list[Buffer]
+    sources: list[Op] = field(default_factory=list)
+
+    @functools.cached_property
+    def nodes(self) -> list[Expr]:
+        return list(walk(_roots(self.statements)))
+
+    @functools.cached_property
+    def reads(self) -> list[Buffer]:
+        return list(dict.fromkeys(node.buffer for node in self.nodes if isinstance(node, Load)))
+
+
+Stage: TypeAlias = Nest | Product | Sort | Serial
 
 
 @dataclass(eq=False)

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from canter import dtypes, ops
 from canter.backends.cpu import primitives
-from canter.backends.cpu.planning.expressions import Apply, Expr, Position, choose, converted, number
+from canter.backends.cpu.planning.expressions import Apply, Constant, Expr, Position, choose, converted, number
 from canter.backends.cpu.planning.index import ZERO, Index, Indices, combine, flatten, unflatten
 from canter.backends.cpu.planning.tensors import Reader, Tensor, necessary
-from canter.program import Op, OpKind, Size, sizes
+from canter.program import Op, OpKind, Shape, Size, sizes
 
 # Each takes the op, a reader, an index into the result, and the operands.
 RULES: dict[OpKind, Callable[..., Expr]] = {}
@@ -137,24 +138,29 @@ def as_index(start: Expr) -> Expr:
 def clamped(start: Expr, highest: Size) -> Index:
     if highest == 0:
         return ZERO
+    if isinstance(start, Constant):
+        return ZERO + sizes.minimum(min(max(int(start.value), 0), 1 << 48), highest)
     start = as_index(start) if start.dtype == dtypes.uint64 else converted(start, dtypes.int64)
     limits = ((ops.maximum, number(0, start.dtype)), (ops.minimum, Position(start.dtype, ZERO + highest)))
     return Index.of(functools.reduce(lambda x, limit: Apply(x.dtype, limit[0], (x, limit[1])), limits, start))
 
 
+def box_starts(read: Reader, starts: Sequence[Tensor], whole: Shape, box: Shape) -> list[Index]:
+    return [clamped(read(start, ()), size - length) for start, size, length in zip(starts, whole, box)]
+
+
 @_rule(ops.dynamic_slice)
 def _dynamic_slice(op: Op, read: Reader, at: Indices, x: Tensor, *starts: Tensor) -> Expr:
-    room = [size - length for size, length in zip(x.shape, op["slice_sizes"])]
-    return read(x, tuple([i + clamped(read(start, ()), most) for i, start, most in zip(at, starts, room)]))
+    return read(x, tuple([i + first for i, first in zip(at, box_starts(read, starts, x.shape, op["slice_sizes"]))]))
 
 
-def index_vector(read: Reader, indices: Tensor, batch: Sequence[Index], vector_axis: int, count: int) -> list[Expr]:
+def _index_vector(read: Reader, indices: Tensor, batch: Sequence[Index], vector_axis: int, count: int) -> list[Expr]:
     if vector_axis == len(indices.shape):
         return [read(indices, tuple(batch))]
     return [read(indices, (*batch[:vector_axis], ZERO + k, *batch[vector_axis:])) for k in range(count)]
 
 
-def window_index(
+def _window_index(
     at: Indices,
     rank: int,
     window_axes: Sequence[int],
@@ -173,9 +179,22 @@ def window_index(
 def _gather(op: Op, read: Reader, at: Indices, x: Tensor, indices: Tensor) -> Expr:
     batched, moved = list(zip(op["operand_batching_dims"], op["start_indices_batching_dims"])), op["start_index_map"]
     collapsed = op["collapsed_slice_dims"]
-    inner, batch = window_index(at, len(x.shape), op["offset_dims"], collapsed, batched, op["index_vector_dim"])
-    for axis, start in zip(moved, index_vector(read, indices, batch, op["index_vector_dim"], len(moved))):
+    inner, batch = _window_index(at, len(x.shape), op["offset_dims"], collapsed, batched, op["index_vector_dim"])
+    for axis, start in zip(moved, _index_vector(read, indices, batch, op["index_vector_dim"], len(moved))):
         inner[axis] += clamped(start, x.shape[axis] - op["slice_sizes"][axis])
     # A collapsed dimension's slice may be empty, and then there may be no element to read.
     guards = [-inner[axis] + (x.shape[axis] - 1) for axis in collapsed if op["slice_sizes"][axis] != 1]
     return _read_inside(read, x, inner, guards, number(0, x.dtype))
+
+
+def scatter_target(op: Op, read: Reader, at: Indices, indices: Tensor) -> tuple[Index, Indices]:
+    """The flat index of the element that the update at an index goes to, and the guards that say if it is in range."""
+    shape, moved, vector_axis = op.result.shape, op["scatter_dims_to_operand_dims"], op["index_vector_dim"]
+    batched = list(zip(op["input_batching_dims"], op["scatter_indices_batching_dims"]))
+    inserted = op["inserted_window_dims"]
+    place, batch = _window_index(at, len(shape), op["update_window_dims"], inserted, batched, vector_axis)
+    for axis, start in zip(moved, _index_vector(read, indices, batch, vector_axis, len(moved))):
+        is_plain = isinstance(start, Constant) and abs(value := int(start.value)) < 1 << 20
+        place[axis] += value if is_plain else Index.of(as_index(start))
+    ends = ((place[axis], -place[axis] + (shape[axis] - 1)) for axis in sorted({*moved, *inserted}))
+    return flatten(place, shape), necessary(*itertools.chain(*ends))

@@ -23,6 +23,7 @@ class Frame(Positions):
     THREADS = auto()
     REPORTER = auto()  # a Python function of (report number, frame address)
     NEXT_POLL = auto()  # when a loop next looks for signals, in nanoseconds
+    INTERRUPTED = auto()  # whether a signal handler has raised
     SYMBOLS = auto()  # how many cells follow that hold the values of the program's symbols
 
 

@@ -113,20 +113,32 @@ def jump(code: Function, frame: Reg, words: Reg) -> Reg:
     return words[0]
 
 
+def _handle_signals(code: Function, frame: Reg) -> None:
+    moment = pool.now(code)
+    with code.when(moment > frame[Frame.NEXT_POLL]):
+        is_due, frame[Frame.NEXT_POLL] = frame[Frame.NEXT_POLL].ne(0), moment + POLL_NANOSECONDS
+        with code.when(is_due):
+            state = code.call("PyGILState_Ensure", I32)
+            frame[Frame.INTERRUPTED] = code.call("PyErr_CheckSignals", I32)
+            code.call("PyGILState_Release", None, state)
+
+
+@_step
+def signals(code: Function, frame: Reg, words: Reg) -> int:
+    """Let Python handle signals if that is due, so that Ctrl-C stops a long loop. A serial stage calls this too."""
+    with code.when(frame[Frame.INTERRUPTED].eq(0)):
+        _handle_signals(code, frame)
+    with code.when(frame[Frame.INTERRUPTED].ne(0)):
+        code.ret(0)
+    return 0
+
+
 @_step
 def poll(code: Function, frame: Reg, words: Reg) -> int:
-    """(counter): now and then, let Python handle signals, so that Ctrl-C stops a long loop."""
+    """(counter): `signals`, in some of a loop's turns, since reading the clock costs as much as a small kernel."""
     frame[words[0]] = count = frame[words[0]] + 1
-    with code.when((count < 64) | (count & 15).eq(0)):  # reading the clock costs as much as a tiny loop's body
-        moment = pool.now(code)
-        with code.when(moment > frame[Frame.NEXT_POLL]):
-            is_due, frame[Frame.NEXT_POLL] = frame[Frame.NEXT_POLL].ne(0), moment + POLL_NANOSECONDS
-            with code.when(is_due):
-                state = code.call("PyGILState_Ensure", I32)
-                status = code.call("PyErr_CheckSignals", I32)
-                code.call("PyGILState_Release", None, state)
-                with code.when(status.ne(0)):
-                    code.ret(0)
+    with code.when((count < 64) | (count & 15).eq(0)):
+        code.ret(code.call("step_signals", PTR, frame, words.offset(1, I64)))
     return 1
 
 

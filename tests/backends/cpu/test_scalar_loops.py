@@ -1,0 +1,60 @@
+"""Loops that do little in each turn are one kernel, and give what plain Python loops give."""
+
+import numpy as np
+import pytest
+
+import canter as ct
+import canter.numpy as cnp
+from canter import lax
+from canter.backends.cpu import explain
+
+TURN = np.array([[0.6, -0.8, 0], [0.8, 0.6, 0], [0.1, 0, 0.5]], np.float32)
+
+
+def filtered(xp, state, x):
+    return 0.9 * state + 0.1 * x, state[0]
+
+
+def rotated(xp, state, x):
+    state = xp.tanh(TURN @ state + x)
+    return state, xp.stack([state[2], state.sum(), state[xp.argmax(state)]])
+
+
+@pytest.mark.parametrize("step", [filtered, rotated])
+def test_a_scan_of_any_length(step):
+    f = ct.trace(
+        lambda xs: lax.scan(lambda state, x: step(cnp, state, x), cnp.zeros(3), xs)[1],
+        args=[ct.InputInfo(((1, 100, None),), ct.float32)],
+    )
+    assert explain(f.program).count("on scalars") == 1
+    for length in (1, 300):
+        xs, state, expected = np.random.default_rng(0).normal(size=length).astype(np.float32), np.zeros(3), []
+        for x in xs:
+            state, row = step(np, state, x)
+            expected.append(row)
+        np.testing.assert_allclose(f(xs), expected, atol=1e-5)
+
+
+def test_nested_loops_and_branches():
+    def hops(n):
+        def hop(state):
+            return lax.cond(state[0] % 2 == 0, lambda n: n // 2, lambda n: 3 * n + 1, state[0]), state[1] + 1
+
+        return lax.while_loop(lambda state: state[0] > 1, hop, (n, 0))[1]
+
+    def table(counts):
+        return lax.fori_loop(1, 100, lambda n, counts: counts.at[n].set(hops(n)), counts)
+
+    f = ct.trace(table, args=[ct.InputInfo((100,), ct.int32)])
+    assert explain(f.program).count("kernel") == 1
+    assert np.asarray(f(np.zeros(100, np.int32)))[[1, 2, 3, 27, 97]].tolist() == [0, 1, 7, 111, 118]
+
+
+@pytest.mark.parametrize("length", [9, 200])
+def test_a_turn_may_read_what_it_has_overwritten(length):
+    def exchange(i, x):
+        return x.at[i].set(x[i + 1]).at[i + 1].set(x[i])
+
+    x = np.arange(length, dtype=np.int32)
+    assert ct.jit(lambda x: lax.fori_loop(0, length - 1, exchange, x))(x).tolist() == np.roll(x, -1).tolist()
+    assert x.tolist() == list(range(length))
