@@ -15,38 +15,49 @@ from PIL import Image, ImageFilter, ImageOps
 
 import canter as ct
 import canter.numpy as cnp
-from canter import lax
+from canter import nn
 
 SIZE = 224
 MEAN, DEVIATION = np.float32([[[0.485]], [[0.456]], [[0.406]]]), np.float32([[[0.229]], [[0.224]], [[0.225]]])
 IMAGES = ct.InputInfo((ct.NamedDimension("batch", 1, 1, 64), 3, SIZE, SIZE), ct.float32)
 
 
-def resnet18(weights, image):
-    def layer(x, conv, norm, stride=1):
-        kernel = weights[f"{conv}.weight"]
-        x = lax.conv_general_dilated(x, kernel, (stride, stride), [(kernel.shape[-1] // 2,) * 2] * 2)
-        fields = ("weight", "bias", "running_mean", "running_var")
-        scale, bias, mean, variance = (weights[f"{norm}.{field}"][:, None, None] for field in fields)
-        return (x - mean) * (scale * lax.rsqrt(variance + 1e-5)) + bias
+class Block(nn.Module):
+    def __init__(self, inward, width, stride):
+        self.conv1, self.bn1 = nn.Conv(inward, width, 3, stride, 1, bias=False), nn.BatchNorm(width)
+        self.conv2, self.bn2 = nn.Conv(width, width, 3, 1, 1, bias=False), nn.BatchNorm(width)
+        shrink = [nn.Conv(inward, width, 1, stride, bias=False), nn.BatchNorm(width)] if stride > 1 else []
+        self.downsample = nn.Sequential(*shrink)
 
-    x = ct.nn.relu(layer(image, "conv1", "bn1", 2))
-    x = lax.reduce_window(x, -np.inf, lax.max, (1, 1, 3, 3), (1, 1, 2, 2), [(0, 0), (0, 0), (1, 1), (1, 1)])
-    for block in (f"layer{stage}.{number}" for stage in range(1, 5) for number in range(2)):
-        shrinks = f"{block}.downsample.0.weight" in weights
-        y = ct.nn.relu(layer(x, f"{block}.conv1", f"{block}.bn1", 2 if shrinks else 1))
-        shortcut = layer(x, f"{block}.downsample.0", f"{block}.downsample.1", 2) if shrinks else x
-        x = ct.nn.relu(layer(y, f"{block}.conv2", f"{block}.bn2") + shortcut)
-    return {"logits": x.mean((2, 3)) @ weights["fc.weight"].T + weights["fc.bias"]}
+    def forward(self, x):
+        y = nn.relu(self.bn1(self.conv1(x)))
+        return nn.relu(self.bn2(self.conv2(y)) + self.downsample(x))
+
+
+class ResNet18(nn.Module):
+    """Its attributes have the checkpoint's names."""
+
+    def __init__(self):
+        self.conv1, self.bn1, self.pool = nn.Conv(3, 64, 7, 2, 3, bias=False), nn.BatchNorm(64), nn.MaxPool(3, 2, 1)
+        self.layer1, self.layer2, self.layer3, self.layer4 = (
+            nn.Sequential(Block(inward, width, width // inward), Block(width, width, 1))
+            for inward, width in [(64, 64), (64, 128), (128, 256), (256, 512)]
+        )
+        self.fc = nn.Linear(512, 1000)
+
+    def forward(self, image):
+        x = self.pool(nn.relu(self.bn1(self.conv1(image))))
+        x = self.layer4(self.layer3(self.layer2(self.layer1(x))))
+        return {"logits": self.fc(x.mean((2, 3)))}
 
 
 def write_resnet18(path):
     from huggingface_hub import hf_hub_download
-    from safetensors.numpy import load_file
 
-    tensors = load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
-    weights = {name: x for name, x in tensors.items() if x.dtype == np.float32}
-    ct.save(ct.trace(resnet18, args=[weights, IMAGES]), path)
+    with nn.uninitialized():
+        model = ResNet18()
+    model.load_state_dict(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
+    ct.save(ct.trace(model, args=[IMAGES]), path)
     return path
 
 

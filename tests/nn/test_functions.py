@@ -48,6 +48,14 @@ def test_values_and_gradients(name, table):
     check_gradient(function, *[x.astype(np.float64) for x in args])
 
 
+@pytest.mark.parametrize("name", ["segment_sum", "segment_prod", "segment_max", "segment_min"])
+def test_segments(name):
+    rows, labels = X.reshape(6, 2), np.array([2, 0, -1, 2, 3, 0], np.int32)
+    expected = jax.jit(lambda rows: getattr(jax.ops, name)(rows, labels, 4))(rows)
+    function = getattr(ct.nn, name)
+    assert_close([evaluated(function, rows, labels), function(rows, labels, 3)], [expected, expected[:3]])
+
+
 def test_kinks_and_nan():
     assert ct.grad(ct.nn.relu)(0.0) == 0
     assert np.isnan(ct.nn.relu(np.float32("nan")))

@@ -2,6 +2,7 @@
 
 import array
 import itertools
+import zipfile
 
 import numpy as np
 import pytest
@@ -77,6 +78,13 @@ def test_powers_of_the_base_have_whole_logarithms():
             assert run(cnp.log10)(np.array([10**n for n in range(11)], dtype)).tolist() == tens.tolist()
 
 
+def test_large_arrays_go_through_a_formula_in_pieces():
+    x = np.linspace(-9, 9, 3 * 50_001).reshape(3, -1)
+    np.testing.assert_allclose(cnp.sinc(x), np.sinc(x), atol=1e-15)
+    for y in x.round(3), x[0], 2.0:
+        np.testing.assert_array_equal(cnp.isclose(x, y, 1e-4), np.isclose(x, y, 1e-4))
+
+
 def test_float64_formulas_keep_float64_accuracy():
     x = np.linspace(0.01, 60, 500)
     for name in ("exp2", "log2", "log10", "i0"):
@@ -138,8 +146,11 @@ def test_arrays_from_buffers_text_and_files(tmp_path):
         assert (loaded.dtype, loaded.tolist()) == (x.dtype, [1.5, 2])
     assert (cnp.array_str(cnp.arange(2)), cnp.array_repr(cnp.arange(2))) == ("[0 1]", "array([0, 1], dtype=int32)")
     (tmp_path / "bad.npy").write_text("not an array")
-    with pytest.raises(ct.FormatError):
-        cnp.load(tmp_path / "bad.npy")
+    with zipfile.ZipFile(tmp_path / "bad.npz", "w") as archive:
+        archive.writestr("notes.txt", "not an array")
+    for name in "bad.npy", "bad.npz":
+        with pytest.raises(ct.FormatError):
+            cnp.load(tmp_path / name)
     for use in cnp.load, lambda path: cnp.save(path, x), lambda path: cnp.savez(path, x=x):
         with pytest.raises(FileNotFoundError, match="absent") as caught:
             use(tmp_path / "absent" / "x.npy")

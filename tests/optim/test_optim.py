@@ -88,6 +88,8 @@ def test_narrow_weights_keep_their_type_and_have_wide_state():
         (optim.cosine_decay_schedule(2, 4, 0.5), [2, 1.5, 1, 1, 1]),
         (optim.exponential_decay(1, 4, 0.25), [1, 0.5, 0.25, 0.125, 0.0625]),
         (optim.exponential_decay(1, 4, 0.25, staircase=True), [1, 1, 0.25, 0.25, 0.0625]),
+        (optim.exponential_decay(1, 2, 0.5, 2, end_value=0.2), [1, 1, 0.5, 0.25, 0.2]),
+        (optim.linear_schedule(1, 3, 0), [1] * 5),
         (optim.warmup_cosine_decay_schedule(0, 4, 4, 8, 1), [0, 2, 4, 2.5, 1]),
         (optim.join_schedules([optim.constant_schedule(7), lambda step: step], [3]), [7, 7, 1, 3, 5]),
     ],

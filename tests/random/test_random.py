@@ -88,6 +88,13 @@ LAWS = {
     "rayleigh": (random.rayleigh, lambda s: stats.rayleigh(0, s), [(2,)]),
     "weibull_min": (random.weibull_min, lambda s, c: stats.weibull_min(c, 0, s), [(2, 3)]),
     "triangular": (random.triangular, lambda a, m, b: stats.triang((m - a) / (b - a), a, b - a), [(1, 2, 5)]),
+    "multinomial": (
+        lambda key, n, p, shape: random.multinomial(key, n, ct.numpy.stack([p, p, 1 - 2 * p], -1), shape=(*shape, 3))[
+            ..., 1
+        ],
+        stats.binom,
+        [(7, 0.3)],
+    ),
     "dirichlet": (
         lambda key, a, b, shape: random.dirichlet(key, ct.numpy.concatenate([a, b, b]).T, shape)[..., 0],
         lambda a, b: stats.beta(a, 2 * b),

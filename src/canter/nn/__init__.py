@@ -34,5 +34,6 @@ from canter.nn.module import Module, Sequential
 from canter.nn.normalizing import log_softmax, logsumexp, one_hot, softmax, standardize
 from canter.nn.norms import BatchNorm, GroupNorm, LayerNorm, RMSNorm
 from canter.nn.quantization import Quantized, dequantize, quantize, quantize_weights
+from canter.nn.segments import segment_max, segment_min, segment_prod, segment_sum
 from canter.nn.state import load_state, save_state
 from canter.nn.windows import AvgPool, Conv, ConvTranspose, MaxPool

@@ -54,7 +54,8 @@ def fromstring(string: str, dtype: Any = float, count: int = -1, *, sep: str) ->
         return asarray(np.fromstring(string, dtypes.canonical(dtype), count, sep=sep))
 
 
-def _loaded(data: np.ndarray) -> Array:
+def _loaded(data: Any) -> Array:
+    require(isinstance(data, np.ndarray), "the archive holds a file that is not an array", FormatError)
     return asarray(data.view(dtypes.bfloat16) if data.dtype == "V2" else data)  # NumPy saves it without its name
 
 

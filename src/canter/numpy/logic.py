@@ -173,20 +173,25 @@ def select(condlist: Sequence[ArrayLike], choicelist: Sequence[ArrayLike], defau
     return result
 
 
-@formula(floating)
-def _is_close(a: Value, b: Value, rtol: Value, atol: Value) -> Value:
-    rtol, atol = _parts(rtol)[0], _parts(atol)[0]
-    return ops.equal(a, b) | (_is_finite(a) & _is_finite(b) & (abs(a - b) <= atol + rtol * abs(b)))
+def _closeness(a: tuple[DType, bool], b: tuple[DType, bool], *_: Any) -> tuple[tuple[DType, ...], bool]:
+    dtype = floating(a, b)[0][0]
+    tolerance = dtypes.real_part(ops.working_dtype(dtype))  # it would vanish in a narrow type
+    return (dtype, dtype, tolerance, tolerance), False
 
 
-@often_repeated
+def _within(a: Value, b: Value, rtol: Value, atol: Value) -> Value:
+    a, b = (ops.cast(x, ops.working_dtype(x.dtype)) for x in (a, b))
+    return ops.equal(a, b) | (_is_finite(b) & (abs(a - b) <= atol + rtol * abs(b)))
+
+
+_is_close = ufunc("isclose", None, _within, _closeness, 4)
+
+
 def isclose(
     a: ArrayLike, b: ArrayLike, rtol: ArrayLike = 1e-05, atol: ArrayLike = 1e-08, equal_nan: bool = False
 ) -> Array:
     """Whether `abs(a - b) <= atol + rtol * abs(b)`. An infinity is close to itself alone."""
-    a, b = promote(a, b, inexact=True)
-    work = ops.working_dtype(a.dtype)  # the tolerances would vanish in a narrow type
-    close = _is_close(asarray(a, work), asarray(b, work), rtol, atol)
+    close = _is_close(a, b, rtol, atol)
     return close | (isnan(a) & isnan(b)) if equal_nan else close
 
 

@@ -15,7 +15,7 @@ from canter.numpy.axes import Axes, many_axes, no_out, one_of, require
 from canter.numpy.conversion import ArrayLike, as_inexact, asarray, convert
 from canter.numpy.creation import full
 from canter.numpy.dispatch import is_plain, named
-from canter.numpy.indexing import take_along_axis
+from canter.numpy.indexing import take, take_along_axis
 from canter.numpy.joining import concatenate
 from canter.numpy.logic import either, equal, isnan
 from canter.numpy.shapes import broadcast_to, expand_dims, moveaxis, ravel, reshape, transpose
@@ -28,11 +28,14 @@ _METHODS = ("linear", "lower", "higher", "midpoint", "nearest", "inverted_cdf")
 def _interpolated(rows: Array, q: Array, method: str, skips_nan: bool) -> Array:
     """Quantiles along the last axis of sorted rows."""
     length = rows.sizes[-1]
-    last = ((~isnan(rows)).sum(-1, keepdims=True) if skips_nan else full((1,) * rows.ndim, length)) - 1
+    last = ((~isnan(rows)).sum(-1, keepdims=True) if skips_nan else full((), length)) - 1
     place = q * convert(last, dtypes.float64 if sizes.typical(length) >> 24 else q.dtype)  # float32 would skip some
 
     def at(place: Array) -> Array:
-        return take_along_axis(rows, clip(convert(place, last.dtype), 0, clip(last, 0)), mode="clip")
+        index = convert(place, last.dtype)
+        if skips_nan:
+            return take_along_axis(rows, clip(index, 0, clip(last, 0)), mode="clip")
+        return take(rows, index, -1, mode="clip")
 
     if method not in ("linear", "midpoint"):
         return at({"lower": floor, "higher": ceil, "nearest": rint}[method](place))
@@ -48,6 +51,7 @@ def _by_weight(rows: Array, weights: Array, q: Array) -> Array:
     return take_along_axis(rows, is_short.sum(-1), mode="clip")
 
 
+@often_repeated
 def _quantile(
     x: Array, q: Array, axis: Axes, method: str, keepdims: bool, weights: ArrayLike, skips_nan: bool
 ) -> Array:

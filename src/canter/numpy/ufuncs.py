@@ -25,6 +25,8 @@ Host = Callable[..., Any]
 # From the operands' (dtype, weak) pairs: the type to convert each to, and whether a numeric result is weak.
 Typing = Callable[..., tuple[tuple[DType, ...], bool]]
 
+_PIECE = 1 << 15  # elements; a few temporaries of this size fit L2
+
 
 def promoting(adjust: Callable[[DType], DType]) -> Typing:
     def typing(*types: tuple[DType, bool]) -> tuple[tuple[DType, ...], bool]:
@@ -48,6 +50,22 @@ def _spread(*arguments: Any) -> Value:
     return formula(*broadcast_values(*values))
 
 
+def _in_pieces(function: Host, dtype: DType) -> Host:
+    """An elementwise function of several steps, applied to large arrays piece by piece so that those stay in cache."""
+
+    def applied(*data: np.ndarray) -> Any:
+        if data[0].size < 4 * _PIECE or any(
+            x.ndim and (x.shape != data[0].shape or not x.flags.c_contiguous) for x in data
+        ):
+            return function(*data)
+        result, flat = np.empty(data[0].size, dtype), [x.reshape(-1) if x.ndim else x for x in data]
+        for start in range(0, result.size, _PIECE):
+            (result[start : start + _PIECE],) = function(*[x[start : start + _PIECE] if x.ndim else x for x in flat])
+        return [result.reshape(data[0].shape)]
+
+    return applied
+
+
 def _eager_plan(formula: Formula, typing: Typing, host: Host | None, operands: tuple[Any, ...]) -> Callable[..., Array]:
     """A function for operands of these types and any shapes. The formula is traced on scalars; NumPy broadcasts."""
     targets, weak = typing(*map(type_of, operands))
@@ -57,6 +75,8 @@ def _eager_plan(formula: Formula, typing: Typing, host: Host | None, operands: t
     function, (result,) = as_function(block), block.results
     if host and {*given} == {*targets} <= {dtypes.float32, dtypes.float64}:
         function = lambda *data: [np.asarray(host(*data))]  # noqa: E731
+    elif sum(op.kind not in (ops.literal, ops.convert) for op in block.ops) > 2:
+        function = _in_pieces(function, result.dtype)
     make = WeakArray if weak and result.dtype != dtypes.bool_ else Array
     ignores_an_operand = not {result, *(x for op in block.ops for x in op.operands)} >= set(block.parameters)
 

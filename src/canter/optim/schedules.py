@@ -23,7 +23,9 @@ def constant_schedule(value: float) -> Schedule:
 
 
 def linear_schedule(init_value: float, end_value: float, transition_steps: int, transition_begin: int = 0) -> Schedule:
-    """A straight line from one value to another, and constant before and after."""
+    """A straight line from one value to another, and constant before and after. With no steps it never moves."""
+    if transition_steps <= 0:
+        return constant_schedule(init_value)
     return lambda step: init_value + (end_value - init_value) * _progress(step - transition_begin, transition_steps)
 
 
@@ -33,11 +35,28 @@ def cosine_decay_schedule(init_value: float, decay_steps: int, alpha: float = 0.
 
 
 def exponential_decay(
-    init_value: float, transition_steps: int, decay_rate: float, *, staircase: bool = False
+    init_value: float,
+    transition_steps: int,
+    decay_rate: float,
+    transition_begin: int = 0,
+    staircase: bool = False,
+    end_value: float | None = None,
 ) -> Schedule:
-    """A value that is multiplied by `decay_rate` every so many steps: smoothly, or with `staircase` all at once."""
-    divide = cnp.floor_divide if staircase else cnp.divide
-    return lambda step: init_value * cnp.power(float(decay_rate), divide(step, transition_steps))
+    """A value that is multiplied by `decay_rate` every so many steps: smoothly, or with `staircase` all at once.
+
+    It starts to move at `transition_begin`, and stops at `end_value`.
+    """
+    if transition_steps <= 0:
+        return constant_schedule(init_value)
+    divide, limit = cnp.floor_divide if staircase else cnp.divide, cnp.maximum if decay_rate < 1 else cnp.minimum
+
+    def schedule(step: Any) -> Array:
+        value = init_value * cnp.power(
+            float(decay_rate), divide(cnp.maximum(step - transition_begin, 0), transition_steps)
+        )
+        return value if end_value is None else limit(value, end_value)
+
+    return schedule
 
 
 def join_schedules(schedules: Sequence[Schedule], boundaries: Sequence[int]) -> Schedule:

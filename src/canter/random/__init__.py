@@ -19,4 +19,4 @@ from canter.random.continuous import (
 )
 from canter.random.discrete import bernoulli, categorical, choice, geometric, permutation, rademacher, randint
 from canter.random.keys import PRNGKey, bits, clone, fold_in, key, key_data, split, wrap_key_data
-from canter.random.rejection import beta, binomial, chisquare, dirichlet, f, gamma, loggamma, poisson, t
+from canter.random.rejection import beta, binomial, chisquare, dirichlet, f, gamma, loggamma, multinomial, poisson, t

@@ -172,3 +172,18 @@ def binomial(key: Any, n: Any, p: Any, shape: Any = None, dtype: Any = None) -> 
     counts = cnp.where(is_large, _by_transformed_rejection(second, *hat, lambda k: log_weight(k) - peak), small)
     counts = cnp.where((n >= 0) & (rare >= 0), cnp.where(p > 0.5, n - counts, counts), cnp.nan)
     return counts.astype(result_dtype(dtype))
+
+
+def multinomial(key: Any, n: Any, p: Any, *, shape: Any = None, dtype: Any = None) -> Array:
+    """How many of `n` trials have each outcome, as floats. The last axis of `p` holds the outcomes' probabilities."""
+    _, _, n, p = prepared(None, float64, cnp.expand_dims(n, -1), p)
+    whole = result_shape(shape, n, p)
+    p = cnp.moveaxis(_wide(p, whole), -1, 0)
+    later = lax.cumsum(p, 0, reverse=True)
+
+    def draw(left: Array, outcome: tuple[Array, Array]) -> tuple[Array, Array]:
+        count = binomial(outcome[0], left, outcome[1], dtype=float64)
+        return left - count, count
+
+    outcomes = split(key, p.shape[0]), cnp.minimum(p / cnp.where(later == 0, 1, later), 1)
+    return cnp.moveaxis(lax.scan(draw, _wide(n, whole)[..., 0], outcomes)[1], 0, -1).astype(result_dtype(dtype))

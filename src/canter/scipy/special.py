@@ -23,23 +23,23 @@ from canter.scipy.incomplete import in_float64, log_beta
 _LOG_ROOT_TAU = math.log(math.tau) / 2
 
 
-def _of_floats(function: Callable[..., Array], doc: str) -> Callable[..., Array]:
+def _of_floats(name: str, function: Callable[..., Array], doc: str) -> Callable[..., Array]:
     def promoted(*arguments: Any) -> Array:
         return function(*cnp.broadcast_arrays(*promote(*arguments, inexact=True)))
 
-    promoted.__doc__ = doc
+    promoted.__name__, promoted.__qualname__, promoted.__doc__ = name, name, doc
     return promoted
 
 
-erf = _of_floats(lax.erf, "The error function.")
-erfc = _of_floats(lax.erfc, "`1 - erf(x)`, exact in the tail.")
-erfinv = _of_floats(lax.erf_inv, "The inverse of `erf`.")
-expit = _of_floats(lax.logistic, "`1 / (1 + exp(-x))`.")
-logit = _of_floats(lambda p: cnp.log(p / (1 - p)), "The inverse of `expit`.")
-gammaln = _of_floats(lax.lgamma, "The logarithm of the size of the gamma function.")
-digamma = psi = _of_floats(lax.digamma, "The derivative of `gammaln`.")
-polygamma = _of_floats(lax.polygamma, "`polygamma(n, x)` is the `n`-th derivative of `digamma`.")
-ndtr = _of_floats(lambda x: lax.erfc(x * -math.sqrt(0.5)) / 2, "The standard normal CDF.")
+erf = _of_floats("erf", lax.erf, "The error function.")
+erfc = _of_floats("erfc", lax.erfc, "`1 - erf(x)`, exact in the tail.")
+erfinv = _of_floats("erfinv", lax.erf_inv, "The inverse of `erf`.")
+expit = _of_floats("expit", lax.logistic, "`1 / (1 + exp(-x))`.")
+logit = _of_floats("logit", lambda p: cnp.log(p / (1 - p)), "The inverse of `expit`.")
+gammaln = _of_floats("gammaln", lax.lgamma, "The logarithm of the size of the gamma function.")
+digamma = psi = _of_floats("digamma", lax.digamma, "The derivative of `gammaln`.")
+polygamma = _of_floats("polygamma", lax.polygamma, "`polygamma(n, x)` is the `n`-th derivative of `digamma`.")
+ndtr = _of_floats("ndtr", lambda x: lax.erfc(x * -math.sqrt(0.5)) / 2, "The standard normal CDF.")
 
 
 def zeta(x: Any, q: Any = None) -> Array:
