@@ -8,9 +8,10 @@ import numpy as np
 
 import canter as ct
 from canter import dtypes, ops
+from canter.ops.evaluator import Evaluation
 from canter.program import Block, TensorType, build, inline, match_symbols, rewrite
 from canter.transforms.dependence import SMOOTH
-from fuzz.differences import differences
+from fuzz.differences import differences, slope, tolerance
 from fuzz.engines import as_function, batched, native, traced
 from fuzz.generator import Unsuitable
 
@@ -109,12 +110,10 @@ def _check_forward(numbers, program, calls):
                     wrong[...] = False
                     continue
                 np.testing.assert_allclose(result, middle, 0, 1e-9 * (1 + _largest(middle)), err_msg="the results")
-                slope = (high - low) / (2 * step)
-                scale = 1e-4 * (abs(slope) + 1 + 1e-3 * _largest(middle))
-                smooth = np.isfinite(slope) & (abs(high - 2 * middle + low) / step < scale)  # no kink or jump nearby
-                compared += np.count_nonzero(smooth & (slope != 0))
-                if (now := smooth & ~(abs(tangent - slope) <= scale) & wrong).any():
-                    report = f"the tangent is {tangent[now][:3]}, but differences give {slope[now][:3]}"
+                found = slope(low, middle, high, step)
+                compared += np.count_nonzero((is_smooth := np.isfinite(found)) & (found != 0))
+                if (now := is_smooth & ~(abs(tangent - found) <= tolerance(found, middle)) & wrong).any():
+                    report = f"the tangent is {tangent[now][:3]}, but differences give {found[now][:3]}"
                 wrong[...] = now
             if not any(wrong.any() for wrong in suspects):
                 break
@@ -148,24 +147,32 @@ def _check_reverse(numbers, program, calls):
     return compared
 
 
-def _has_singularity(program, arguments):
-    class Watching(ops.evaluator.Evaluation):
-        def apply(self, op, operands):
-            results = super().apply(op, operands)
-            found.append(bool(op.operands) and not _are_finite(*results))
-            return results
+def _watched(program, arguments, watch):
+    """Evaluate the program, with each result of each op replaced by `watch(op, result)`."""
 
+    class Watching(Evaluation):
+        def apply(self, op, operands):
+            return [watch(op, x) for x in super().apply(op, operands)]
+
+    return Watching(match_symbols(program.parameter_types, arguments)).run(program, arguments)
+
+
+def _has_singularity(program, arguments):
     found = []
-    Watching(match_symbols(program.parameter_types, arguments)).run(program, arguments)
+    _watched(program, arguments, lambda op, x: found.append(op.operands and not _are_finite(x)) or x)
     return any(found)
 
 
 @np.errstate(all="ignore")
 def _check_engine(numbers, engine, program, calls):
-    """Engines may differ by a small multiple of what the arguments' last digits change."""
+    """Engines may differ by a small multiple of what a change in the last digits of arguments and products makes."""
+
+    def rounded_anew(op, x):  # equal columns of a product need not stay equal, and a tie between them may decide much
+        return _nudged(numbers, [x], 1e-12)[0] if op.kind in (ops.dot_general, ops.convolution, ops.fft) else x
+
     run = engine(program)
     for call in calls:
-        exact, near = (ops.evaluate(program, arguments) for arguments in (call, _nudged(numbers, call, 1e-12)))
+        exact, near = ops.evaluate(program, call), _watched(program, _nudged(numbers, call, 1e-12), rounded_anew)
         for actual, expected, other in zip(run(*call), exact, near, strict=True):
             assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
             if _varies(expected):

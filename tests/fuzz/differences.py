@@ -39,8 +39,19 @@ class _Run(Evaluation):
         return [result]
 
 
+def tolerance(slopes, values):
+    """How far a difference may lie from the derivative."""
+    return 1e-4 * (abs(slopes) + 1 + 1e-3 * np.abs(values[np.isfinite(values)]).max(initial=0))
+
+
+def slope(low, middle, high, step):
+    """The central difference, or NaN where a kink or a jump lies within the step."""
+    central = (high - low) / (2 * step)
+    return np.where(abs(high - 2 * middle + low) / step < tolerance(central, middle), central, np.nan)
+
+
 def _moved(arrays, slopes, step):
-    return [np.asarray(x + step * slope) if x.dtype.kind in "fc" else x for x, slope in zip(arrays, slopes)]
+    return [np.asarray(x + step * dx) if x.dtype.kind in "fc" else x for x, dx in zip(arrays, slopes)]
 
 
 @np.errstate(all="ignore")
@@ -51,7 +62,7 @@ def differences(program, point, direction, step):
     for _ in range(len(values) + 1):  # each round settles at least the first slope that was wrong
         low, high = (_Run(program, _moved(point, direction, h), _moved(values, slopes, h)) for h in (-step, step))
         before, slopes = slopes, [
-            CONVENTIONS[op.kind](op, operands, [np.asarray((b - a) / (2 * step)) for a, b in zip(below, above)])
+            CONVENTIONS[op.kind](op, operands, [slope(*each, step) for each in zip(below, operands, above)])
             for (op, operands, _), (_, below, _), (_, above, _) in zip(middle.noted, low.noted, high.noted)
         ]  # fmt: skip
         if all(np.allclose(a, b, 0, 0, equal_nan=True) for a, b in zip(before, slopes)):
