@@ -73,7 +73,7 @@ def _convolution(g, x, kernel, **attributes):
 @tuned
 def blocked_product(g):
     """More rows than a block, more depth than a chunk, and every width of the last panel."""
-    rows, depth = _size(g, 1, 5, 23, 97, 193, 410), _size(g, 9, 130, 515, 1100)
+    rows, depth = _size(g, 1, 5, 23, 97, 193, 410), _size(g, 9, 130, 515, 1100, 4100, 6144)
     columns, batch, dtype = _size(g, *range(1, 200, 7)), g.choice([[], [], [2]]), _float(g)
     return _product(g, _matrices(g, [*batch, rows, depth], dtype), _matrices(g, [*batch, depth, columns], dtype))
 
@@ -140,6 +140,8 @@ def long_reduction(g):
     """Long enough to be summed in blocks, or to be cut into parts along its first dimension."""
     shape = g.choice([[_size(g, 4100, 70_000)], [131_072], [2048, 40], [520, 129], [3, _size(g, 20_000)], [260, 5, 60]])
     x = g.input(shape, g.choice([_float(g), _float(g), g.dtype(dtypes.INTEGER)]))
+    if g.chance(0.25):
+        return g.note(g.choice([ops.argmax, ops.argmin])(x, g.randrange(x.rank)))
     axes, kind = g.some(range(x.rank), 0.6) or [0], g.choice([ops.add, ops.add, ops.maximum, ops.minimum])
     return note_combined(g, ops.reduce_with(kind, x, axes), kind, sizes.product(shape[axis] for axis in axes), x)
 

@@ -110,6 +110,7 @@ from canter.ops.idioms import (
     dynamic_slice_axis,
     dynamic_update_axis,
     expand,
+    is_arg_extreme,
     loop,
     put_along_axis,
     sort_by_keys,

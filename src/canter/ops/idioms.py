@@ -91,15 +91,26 @@ def expand(x: Value, axis: int, size: Size = 1) -> Value:
     return broadcast_in_dim(x, shape=shape, broadcast_dimensions=[each + (each >= axis) for each in range(x.rank)])
 
 
-def _arg_extreme(kind: OpKind, x: Value, axis: int, dtype: DType) -> Value:
+def _keeping_better(kind: OpKind, types: Sequence[TensorType]) -> Block:
     def keep_better(a: Value, i: Value, b: Value, j: Value) -> tuple[Value, Value]:
         wins, tied = compare(a, b, comparison_direction="GT" if kind is maximum else "LT"), equal(a, b)
-        if dtypes.is_a(x.dtype, dtypes.INEXACT):
+        if dtypes.is_a(a.dtype, dtypes.INEXACT):
             wins, tied = wins | (not_equal(a, a) & equal(b, b)), tied | (not_equal(a, a) & not_equal(b, b))
         first = wins | (tied & (i < j))
         return select(first, a, b), select(first, i, j)
 
-    body = build(keep_better, [TensorType((), x.dtype), TensorType((), dtype)] * 2)
+    return build(keep_better, types)
+
+
+def is_arg_extreme(body: Block) -> bool:
+    """Whether a region is that of `argmax` or `argmin`, which may take elements in any order, and more than once."""
+    types = body.parameter_types
+    is_pair = len(types) == 4 and dtypes.is_a(types[1].dtype, dtypes.INTEGER)
+    return is_pair and any(body.identity == _keeping_better(kind, types).identity for kind in (maximum, minimum))
+
+
+def _arg_extreme(kind: OpKind, x: Value, axis: int, dtype: DType) -> Value:
+    body = _keeping_better(kind, [TensorType((), x.dtype), TensorType((), dtype)] * 2)
     places = iota(shape=x.shape, dtype=dtype, iota_dimension=axis)
     return reduce(x, places, constant(identity(kind, x.dtype)), constant(0, dtype), dimensions=[axis], body=body)[1]
 

@@ -92,6 +92,8 @@ CASES = {
     "int32 product": product("int32[n,m] int32[m,21]"),
     "complex product": product("complex64[n,m] complex64[m,9]"),
     "transposed product": Case(lambda xp, a, b: (a.T @ b.T).T, "float32[m,n] float32[29,m]"),
+    "few rows by a transpose": Case(lambda xp, a, b: a @ b.mT, "float32[2,3,m] float32[2,70,m]"),
+    "product summed in parts": Case(lambda xp, a, b: a.T @ b, "float32[6150,7] float32[6150,20]", [()]),
     "product with epilogue": Case(
         lambda xp, x, w, b: xp.maximum(x @ w + b, 0), "float32[n,40] !float32[40,50] !float32[50]"
     ),
@@ -118,6 +120,9 @@ CASES = {
     "max": Case(over_axes("max"), "float32[n,3,m]", error=0),
     "min of bytes": Case(over_axes("min"), "int8[n,3,m]"),
     "argmax with ties": Case(over_axes("argmax", (0, 1, 2, None)), "uint8[n,3,m]"),
+    "argmin with NaNs": Case(
+        lambda xp, x: over_axes("argmin", (0, 1, None))(xp, xp.where(x > 2, np.nan, xp.round(x))), "float32[n,m]"
+    ),
     "any": Case(over_axes("any"), "bool[n,3,m]", EMPTY),
     "cumsum": Case(over_axes("cumsum", (0, 1)), "float32[n,m]"),
     "softmax": Case(softmax, "float32[n,m]"),

@@ -172,7 +172,8 @@ class _ReductionWriter:
         store_all(point.given(self.reduction.accumulators, regrouped(state, self.reduction.accumulators)), self.nest)
 
     def _identity(self, lanes: int) -> State:
-        assert self.reduction.monoid
+        if self.reduction.monoid is None:
+            return flattened(self.point.compute(self.reduction.initial), lanes)
         identity = ops.identity(self.reduction.monoid, self.dtype)
         return flattened([numbers.constant(self.code, identity, self.dtype)], lanes)
 

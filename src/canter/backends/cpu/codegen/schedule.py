@@ -143,7 +143,7 @@ def schedule(nest: Nest, target: Target, rows: Rows | None) -> Schedule:
             + (8 if span in reduced else 0)
         ) / length
 
-    candidates = free + (reduced if reduction and reduction.monoid else [])
+    candidates = free + (reduced if reduction and reduction.is_unordered else [])
     costs = {span: cycles(span) for span in [*reversed(candidates), None]}
     best = min(costs, key=costs.__getitem__)
     if best in reduced:

@@ -8,11 +8,15 @@ from typing import TYPE_CHECKING, Any
 from canter import dtypes, ops
 from canter.backends.cpu import primitives
 from canter.backends.cpu.legalize import narrow_weights
+from canter.backends.cpu.target import Target
 from canter.dtypes import DType, int8, int16, int32, uint8
-from canter.program import OpKind, Value, sizes
+from canter.program import OpKind, Size, Value, sizes
 
 if TYPE_CHECKING:
     from canter.backends.cpu.legalize import Legalizer
+
+FEW_RESULTS = 48 * 64  # two blocks of rows of one panel
+SHORTEST_PART = 2048
 
 
 def summed_in(lhs: Value, rhs: Value, dtype: DType) -> DType:
@@ -42,10 +46,8 @@ def _dot_general(legalizer: Legalizer, lhs: Value, rhs: Value, *, dtype: DType |
     (left_batch, right_batch), (left_sum, right_sum) = (
         (axes[f"lhs_{kind}_dimensions"], axes[f"rhs_{kind}_dimensions"]) for kind in ("batching", "contracting")
     )
-    left_free, right_free = (
-        ops.free_axes(lhs.rank, left_batch, left_sum),
-        ops.free_axes(rhs.rank, right_batch, right_sum),
-    )
+    left_free = ops.free_axes(lhs.rank, left_batch, left_sum)
+    right_free = ops.free_axes(rhs.rank, right_batch, right_sum)
     batch, rows, depth = (tuple(lhs.shape[axis] for axis in each) for each in (left_batch, left_free, left_sum))
     columns = tuple(rhs.shape[axis] for axis in right_free)
     m, n, k = (sizes.product(each) for each in (rows, columns, depth))
@@ -55,49 +57,68 @@ def _dot_general(legalizer: Legalizer, lhs: Value, rhs: Value, *, dtype: DType |
         ops.transpose(rhs, permutation=[*right_batch, *right_sum, *right_free]), (*batch, *depth, *columns)
     )
     a, b = as_operand(left, dtype, work), as_operand(right, dtype, work)
-    is_along_depth = bool(right_sum) and right_sum[-1] == rhs.rank - 1 and not legalizer.is_fixed(rhs)
+    is_fixed, target = legalizer.is_fixed(rhs), legalizer.target
+    # Packing an operand that lies along the depth transposes it, which a few rows do not repay.
+    is_along_depth = _innermost_axis(rhs) in right_sum[-1:] and not is_fixed
     is_tiny = sizes.at_most(k, 2) or (sizes.at_most(m * n, 16) and sizes.at_most(n, 4))
-    is_bytes = (
-        work == int32
-        and dtype != dtypes.bool_
-        and {lhs.dtype, rhs.dtype} <= {int8, uint8}
-        and not legalizer.target.is_arm
-    )
+    is_bytes = work == int32 and dtype != dtypes.bool_ and {lhs.dtype, rhs.dtype} <= {int8, uint8} and not target.is_arm
     is_narrow = not is_bytes and narrow_weights.is_widened(b)
-    is_matrix = work == dtypes.float32 and sizes.product(batch) == 1 and b.type.is_static and n != 0
-    if n == 1 or is_tiny:
-        result = _multiply_and_sum(a, b, len(batch), len(rows), len(columns))
-    elif (
+    is_matrix = work == dtypes.float32 and sizes.product(batch) == 1 and b.type.is_static and n not in (0, 1)
+
+    def flat(x: Value, *shape: Size) -> Value:
+        return ops.reshape(x, shape=(*batch, *shape))
+
+    if (
         is_narrow
+        and is_fixed
         and is_matrix
-        and legalizer.is_fixed(rhs)
-        and (narrow := narrow_weights.product(legalizer.target, a, ops.reshape(b, shape=(k, n)), len(depth)))
+        and not is_tiny
+        and (narrow := narrow_weights.product(target, a, ops.reshape(b, shape=(k, n)), len(depth)))
     ):
         result = narrow
-    elif m == 1 and (is_narrow or (is_along_depth and not is_bytes)):  # rather than pack what is read once
+    elif n == 1 or is_tiny or (m == 1 and not is_bytes and (is_narrow or is_along_depth)):
         result = _multiply_and_sum(a, b, len(batch), len(rows), len(columns))
     elif is_bytes:
-        result = _byte_product(
-            legalizer, ops.reshape(left, shape=(*batch, *rows, k)), ops.reshape(right, shape=(*batch, k, n))
-        )
+        result = _byte_product(target, flat(left, *rows, k), flat(right, k, n))
+    elif is_along_depth and sizes.at_most(m, lanes := target.lanes(work.itemsize)) and sizes.typical(n) >= 4 * lanes:
+        result = _swapped(_product(target, _swapped(flat(b, k, n)), _swapped(flat(a, m, k)), len(batch)))
+    elif parts := _parts_of_depth(sizes.product(batch) * m * n, k):
+        a, b = ops.move_axis(flat(a, m, parts, k // parts), len(batch), len(batch) + 1), flat(b, parts, k // parts, n)
+        result = ops.reduce_with(ops.add, _product(target, a, b, len(batch) + 1), [len(batch)])
     else:
-        result = _product(legalizer, a, ops.reshape(b, shape=(*batch, *depth, n)), len(batch))
-    return ops.cast(ops.reshape(result, shape=(*batch, *rows, *columns)), dtype)
+        result = _product(target, a, flat(b, *depth, n), len(batch))
+    return ops.cast(flat(result, *rows, *columns), dtype)
 
 
-def _product(legalizer: Legalizer, left: Value, right: Value, batch: int, group: int = 1) -> Value:
-    lanes, columns = legalizer.target.lanes(left.dtype.itemsize), right.shape[-1]
-    tile = legalizer.target.tile(-(-sizes.typical(columns) // lanes))
+def _innermost_axis(x: Value) -> int:
+    """The dimension that is likeliest to be consecutive in memory."""
+    return x.op["permutation"].index(x.rank - 1) if x.op and x.op.kind is ops.transpose else x.rank - 1
+
+
+def _swapped(x: Value) -> Value:
+    return ops.move_axis(x, x.rank - 1, x.rank - 2)
+
+
+def _parts_of_depth(results: Size, depth: Size) -> int | None:
+    """Threads share a product's results, so one with few of them and a great depth is summed in parts."""
+    if not isinstance(depth, int) or not sizes.at_most(results, FEW_RESULTS):
+        return None
+    return next((parts for parts in range(min(depth // SHORTEST_PART, 32), 1, -1) if depth % parts == 0), None)
+
+
+def _product(target: Target, left: Value, right: Value, batch: int, group: int = 1) -> Value:
+    lanes, columns = target.lanes(left.dtype.itemsize), right.shape[-1]
+    tile = target.tile(-(-sizes.typical(columns) // lanes))
     panels = primitives.pack(right, batch=batch, width=tile.vectors * lanes)
     return primitives.product(left, panels, batch=batch, columns=columns, tile=tuple(tile), group=group)
 
 
-def _byte_product(legalizer: Legalizer, left: Value, right: Value) -> Value:
+def _byte_product(target: Target, left: Value, right: Value) -> Value:
     """8-bit operands, with several neighbours along the depth in each 32-bit lane. The sums are exact.
 
     With VNNI these are four unsigned bytes by four signed ones; otherwise two 16-bit integers by two.
     """
-    batch, group = right.rank - 2, 4 if legalizer.target.has_byte_dots else 2
+    batch, group = right.rank - 2, 4 if target.has_byte_dots else 2
 
     def words(x: Value) -> Value:
         rows, count = x.shape[:-1], sizes.ceildiv(x.shape[-1], group)
@@ -109,7 +130,7 @@ def _byte_product(legalizer: Legalizer, left: Value, right: Value) -> Value:
         a = left if left.dtype == uint8 else ops.cast(left, uint8) ^ 128
         b = right if right.dtype == int8 else ops.cast(right ^ 128, int8)
     result = _product(
-        legalizer, words(a), ops.move_axis(words(ops.move_axis(b, batch, batch + 1)), batch, batch + 1), batch, group
+        target, words(a), ops.move_axis(words(ops.move_axis(b, batch, batch + 1)), batch, batch + 1), batch, group
     )
     last = result.rank - 1
     if group == 4 and left.dtype == int8:

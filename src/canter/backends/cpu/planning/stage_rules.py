@@ -69,14 +69,16 @@ def _reduce(fuser: Fuser, op: Op, *operands: Tensor) -> list[Tensor]:
     place = combine(zip([at[axis] for axis in stored], strides))
     accumulators, elements = ([Argument(x.dtype) for x in inputs] for _ in range(2))
     monoid = None if is_running else ops.combiner_kind(op["body"])
+    is_unordered = not is_running and (monoid is not None or ops.is_arg_extreme(op["body"]))
     reduction = Reduction(
-        in_memory_order(_chain(variables, axes), lead if monoid else None),
+        in_memory_order(_chain(variables, axes), lead if is_unordered else None),
         [Reader()(x, ()) for x in initial],
         list(values),
         accumulators,
         elements,
         fuser.apply(op["body"], accumulators + elements),
         monoid,
+        is_unordered,
         is_running,
     )
     stores = [Store(Load(x.dtype, Buffer(sizes.product(result_shape), x.dtype), place), x) for x in accumulators]

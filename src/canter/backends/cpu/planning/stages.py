@@ -29,7 +29,8 @@ class Reduction:
     accumulators: list[Argument]
     elements: list[Argument]
     combined: list[Expr]
-    monoid: OpKind | None  # set if the order of combining is free
+    monoid: OpKind | None  # the one op that combines, if it has an identity
+    is_unordered: bool  # the order of combining is free; without a monoid, `initial` may enter more than once
     is_running: bool = False  # the stores happen after each element, not after the last
 
 
