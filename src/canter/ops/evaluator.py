@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from canter.errors import CanterError, OutOfMemoryError, UnsupportedError
-from canter.program import Block, Op, OpKind, Poly, Symbol, TensorType, Value, build, match_symbols, sizes
+from canter.program import Block, Op, OpKind, Poly, Replay, Symbol, TensorType, Value, build, match_symbols, sizes
 
 
 class Region:
@@ -70,7 +70,7 @@ class Evaluation:
             if returned is NotImplemented:
                 if op not in self._decompositions:
                     self._decompositions[op] = _decomposition(op)
-                return self.run(self._decompositions[op], operands)
+                return self.run(self._decompositions[op], [*operands, *[self.values[x] for x in _captures(op)]])
         except CanterError as error:
             raise error.at(op.location) from None
         except MemoryError as error:
@@ -127,7 +127,19 @@ def _last_uses(block: Block) -> list[list[Value]]:
 def _decomposition(op: Op) -> Block:
     if (decompose := op.kind.decompose) is None:
         raise UnsupportedError(f"the op {op.kind.name} cannot be run")
-    return build(lambda *operands: decompose(*operands, **op.attributes), [operand.type for operand in op.operands])
+
+    def body(*inputs: Value) -> Any:
+        # What regions capture is passed in too, or a fold could reach through it to a value that has been freed.
+        replay = Replay()
+        replay.values.update(zip(_captures(op), inputs[len(op.operands) :]))
+        attributes = {name: replay.attribute(item) if replay.values else item for name, item in op.attributes.items()}
+        return decompose(*inputs[: len(op.operands)], **attributes)
+
+    return build(body, [x.type for x in op.inputs])
+
+
+def _captures(op: Op) -> tuple[Value, ...]:
+    return op.inputs[len(op.operands) :]
 
 
 def evaluate(program: Block, arguments: Sequence[Any]) -> list[Any]:
