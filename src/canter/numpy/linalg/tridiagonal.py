@@ -13,7 +13,7 @@ import numpy as np
 import canter.numpy as cnp
 from canter import lax
 from canter.core import Array, as_size
-from canter.dtypes import float64, int64
+from canter.dtypes import float64
 from canter.numpy.linalg.householder import reflected_by_all, reflector
 from canter.numpy.linalg.matrices import (
     column_of,
@@ -31,6 +31,7 @@ from canter.program import sizes
 
 _NUDGE = 1e-20  # relative to the largest entry
 _BEYOND = 2.0**40  # the eigenvalue of the padding, which sorts last
+_FACTORS = 2.0 ** (128 / 2.0 ** np.arange(12))  # a binary search over 256 powers of two
 _WINDOW = 32  # rows; a matrix with more is solved in quarters first
 
 
@@ -70,20 +71,17 @@ def _reduced(a: Array) -> tuple[Array, Array, Array, Array]:
 def _offsets(poles: Array, weights: Array, side: Array, reach: Array) -> Array:
     """For each column, the `x` within `side * reach` of 0 at which `1 + sum(weights / (poles - x))` is zero.
 
-    No pole is nearer to `x` than the one at 0. So once a search has found the exponent and four more bits of `x`, each
-    of Newton's steps doubles its correct digits.
+    No pole is nearer to `x` than the one at 0. So once a search has found `x` to within 5%, each of Newton's steps
+    doubles its correct digits.
     """
 
-    def as_float(bits: Array) -> Array:
-        return cnp.minimum(lax.bitcast_convert_type(bits, float64), reach)
+    def further(x: Array, factor: Array) -> tuple[Array, None]:
+        trial = cnp.minimum(x * factor, reach)
+        value = 1 + cnp.sum(weights / (poles - (side * trial)[..., None, :]), -2)
+        return cnp.where(side * value < 0, trial, x), None
 
-    def next_bit(i: Array, bits: Array) -> Array:
-        trial = bits + (cnp.asarray(1 << 59, int64) >> i)
-        value = 1 + cnp.sum(weights / (poles - (side * as_float(trial))[..., None, :]), -2)
-        return cnp.where(side * value < 0, trial, bits)
-
-    bits = lax.fori_loop(0, 12, next_bit, cnp.full(side.shape, np.float64(2.0**-232).view(int64)))
-    low, high = as_float(bits), as_float(bits + (1 << 48))
+    low = lax.scan(further, cnp.full(side.shape, 2.0**-232, float64), _FACTORS)[0]
+    high = cnp.minimum(low * _FACTORS[-1], reach)
 
     def improved(_: Array, x: Array) -> Array:
         inverse = 1 / (poles - (side * x)[..., None, :])
