@@ -170,7 +170,7 @@ ENGINES = {
     "xla": (xla, _without("float6", "float4", "int2", "uint2", "int4", "uint4", "float8_e8m0")),
     "vmap": (batched, ALL_DTYPES),
     "onnx": (reimported, [x for x in ALL_DTYPES if dtypes.info(x).onnx]),
-    "onnxruntime": (onnx_runtime, [x for x in _without("float6", "float4", "float8_e8m0") if dtypes.info(x).onnx]),
-    "mlir": (_reloaded(".mlir"), _without()),
+    "onnxruntime": (onnx_runtime, [x for x in _without("float6", "float4") if dtypes.info(x).onnx]),
+    "mlir": (_reloaded(".mlir"), ALL_DTYPES),
     "canter": (_reloaded(".canter"), ALL_DTYPES),
 }

@@ -220,6 +220,24 @@ def test_the_sign_of_a_type_that_has_no_zero():
     assert_exported_same(ops.sign, np.array([0.5, 2, NAN], ct.float8_e8m0fnu))
 
 
+def test_a_large_constant_of_two_bits_is_not_left_to_be_folded():
+    assert_exported_same(lambda x: ops.reduce_with(ops.xor, x, [0]), sample((3, 1000), ct.uint2))
+    assert_exported_same(
+        lambda x: ops.put_along_axis(ops.full([1000], 0, x.dtype), ops.cast(x, ct.int32), x, 0, ops.add),
+        sample(9, ct.uint2),
+    )
+    assert_exported_same(
+        lambda x: ops.counted_loop(3, lambda _, y: y + x, [ops.full_like(x, 1)]), sample(1000, ct.uint2)
+    )
+
+
+@pytest.mark.parametrize("symbolic", [(), (3,)])
+@pytest.mark.parametrize("function", [ops.floor, lambda x: x < 2, lambda x: x - 2])
+def test_rounding_to_float16_is_not_optimised_away(function, symbolic):
+    x = np.float32([1.9999, -2.0001, 3])
+    assert_exported_same(lambda x: ops.cast(function(ops.cast(x, ct.float16)), F32), x, symbolic=symbolic)
+
+
 def test_a_float64_transform_keeps_its_digits():
     x = sample(300, np.float64)
     assert_exported_same(lambda x: ops.fft(x, fft_type="RFFT", fft_length=[300]), x, tolerance=1e-13)

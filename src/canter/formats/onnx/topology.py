@@ -39,11 +39,11 @@ def given_names(graph: GraphProto) -> set[str]:
     return {tensor.name for tensor in tensors}
 
 
-def _reads(node: NodeProto) -> set[str]:
+def reads(node: NodeProto) -> set[str]:
     """A node's inputs, and the outer names that its subgraphs use."""
     names = set(node.input[:])
     for graph in subgraphs(node):
-        used = {output.name for output in graph.output}.union(*map(_reads, graph.node))
+        used = {output.name for output in graph.output}.union(*map(reads, graph.node))
         names |= used - given_names(graph) - {name for inner in graph.node for name in inner.output}
     return names
 
@@ -55,9 +55,9 @@ def in_order(nodes: Sequence[NodeProto]) -> list[NodeProto]:
         for name in node.output[:]:
             if name and makers.setdefault(name, index) != index:
                 raise FormatError(f"{name!r} is the output of both {label(nodes[makers[name]])} and {label(node)}")
-    if all(makers.get(name, -1) < index for index, node in enumerate(nodes) for name in _reads(node)):
+    if all(makers.get(name, -1) < index for index, node in enumerate(nodes) for name in reads(node)):
         return nodes
-    waits = [{makers[name] for name in _reads(node) if name in makers} for node in nodes]
+    waits = [{makers[name] for name in reads(node) if name in makers} for node in nodes]
     users: list[list[int]] = [[] for _ in nodes]
     for index, earlier in enumerate(waits):
         for maker in earlier:

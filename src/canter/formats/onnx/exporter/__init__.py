@@ -81,6 +81,7 @@ def _model(function: Function, name: str, program: Program, weights: list[np.nda
     results = graph.run(program)
     for position in written_order(outputs):
         graph.output(results[position], program.result_types[position], names[position])
+    graph.finish()
     proto.opset_import.add(domain="", version=model.opset)
     proto.ir_version = helper.find_min_ir_version_for(proto.opset_import)
     return proto

@@ -21,6 +21,7 @@ from canter.formats.onnx.exporter.nodes import (
     cast,
     compact,
     exports,
+    integers,
     node,
     onnx_type,
 )
@@ -255,6 +256,9 @@ def _convert(op: Op) -> Value:
         whole = cast(ops.select((x > float(low)) & (x < float(high)), x, ops.full_like(x, 0)), wide)
         whole = ops.select(x >= float(high), ops.full_like(whole, high), whole)
         result = cast(ops.select(x <= float(low), ops.full_like(whole, low), whole), dtype)
+    elif dtype == dtypes.float16 and x.dtype.itemsize > 1:
+        # ONNX Runtime drops a cast to float16 that comes just before a node which it computes in float32.
+        result = node("Reshape", cast(x, dtype), integers([0] * x.rank), type=x.type.with_dtype(dtype))
     else:
         result = cast(x, dtype)
     return ops.broadcast_to(result, op.result.shape)

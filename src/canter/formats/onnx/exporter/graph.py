@@ -15,6 +15,7 @@ from canter import dtypes, ops
 from canter.errors import UnsupportedError
 from canter.formats.onnx.exporter.nodes import MOVABLE, carrier, cast_attributes, onnx_node, onnx_type
 from canter.formats.onnx.rules.registry import EXPORT_OPSET
+from canter.formats.onnx.topology import reads
 from canter.program import Block, Literal, Op, Size, Symbol, TensorType, Value, sizes
 
 _SINCE = {"BitCast": 26, "float4_e2m1fn": 23, "float8_e8m0fnu": 24, "int2": 25, "uint2": 25}
@@ -130,9 +131,8 @@ class Graph:
                 shaped = vector if len(op["shape"]) == 1 else self._node("Reshape", vector, self._sizes(op["shape"]))
                 return [self._cast(shaped, dtypes.int64, op["dtype"])]
             case ops.broadcast_in_dim:
-                dtype, wide = op.result.dtype, carrier(op.result.dtype, MOVABLE)
-                expanded = self._node("Expand", self._cast(operands[0], dtype, wide), self._sizes(op["shape"]))
-                return [self._cast(expanded, wide, dtype)]
+                (source,) = self._widened(operands, [op.operands[0].type])
+                return self._narrowed([self._node("Expand", source, self._sizes(op["shape"]))], [op.result.type])
             case ops.define_size:
                 scalar = self._cast(operands[0], op.operands[0].dtype, dtypes.int64)
                 self._names[op["symbol"]] = self._node("Unsqueeze", scalar, self._size(0))
@@ -196,15 +196,28 @@ class Graph:
         return Graph(self.model, onnx.GraphProto(name=self.model.name("graph")), self)
 
     def _widened(self, names: Sequence[str], types: Sequence[TensorType]) -> list[str]:
-        """The values in types that cross the border of a subgraph."""
-        return [self._cast(name, type.dtype, _movable(type).dtype) for name, type in zip(names, types)]
+        """The values in types that can be expanded, and cross the border of a subgraph."""
+        return [
+            self._names.get(("wide", name)) or self._cast(name, type.dtype, _movable(type).dtype)
+            for name, type in zip(names, types)
+        ]
 
     def _narrowed(self, names: Sequence[str], types: Sequence[TensorType]) -> list[str]:
-        return [self._cast(name, _movable(type).dtype, type.dtype) for name, type in zip(names, types)]
+        narrow = [self._cast(name, _movable(type).dtype, type.dtype) for name, type in zip(names, types)]
+        self._names.update({("wide", name): wide for name, wide in zip(narrow, names)})
+        return narrow
+
+    def finish(self) -> None:
+        """Drop the casts that nothing reads, since their wide sources served."""
+        nodes = self.proto.node
+        used = {name for node in nodes for name in reads(node)} | {each.name for each in self.proto.output}
+        for index in reversed([i for i, x in enumerate(nodes) if x.op_type == "Cast" and x.output[0] not in used]):
+            del nodes[index]
 
     def _outputs(self, names: Sequence[str], types: Sequence[TensorType]) -> None:
         for name, type in zip(self._widened(names, types), types):
             self.output(name, _movable(type))
+        self.finish()
 
     def _loop(self, op: Op, state: list[str]) -> Sequence[str]:
         (go,), body = self.run(op["cond"], state), self._inner()

@@ -9,9 +9,16 @@ from typing import Any
 from canter import dtypes, ops
 from canter.dtypes import DType
 from canter.errors import UnsupportedError
+from canter.ops.definition import folds
 from canter.program import Op, OpKind, Size, TensorType, Trait, Value, build, inline, sizes
 
-onnx_node = OpKind("onnx.node", lambda *operands, op_type, types, attributes: types, traits=Trait.VARIADIC)
+# `is_exact` marks a `Cast` to a narrower type that is known to hold every element.
+onnx_node = OpKind(
+    "onnx.node",
+    lambda *operands, op_type, types, attributes, is_exact: types,
+    traits=Trait.VARIADIC,
+    defaults={"is_exact": False},
+)
 
 # A rule gives an op's results as nodes and simpler ops, or None to leave the op to its decomposition.
 RULES: dict[OpKind, Callable[[Op], Any]] = {}
@@ -54,7 +61,7 @@ def node(op_type: str, *operands: Value, type: TensorType, **attributes: Any) ->
     return onnx_node(*operands, op_type=op_type, types=(type,), attributes=tuple(attributes.items()))[0]
 
 
-def cast(x: Value, dtype: DType) -> Value:
+def cast(x: Value, dtype: DType, is_exact: bool = False) -> Value:
     """A bare `Cast`, for values that the new type holds or that wrap."""
     if x.dtype == dtype:
         return x
@@ -63,7 +70,21 @@ def cast(x: Value, dtype: DType) -> Value:
     if dtype == _POWER_OF_TWO:  # ONNX leaves open what becomes of a number that is not positive
         x = cast(x, dtypes.float64)
         x = ops.select((x > 0) & (x < 1.5 * 2.0**127), x, math.nan)
-    return node("Cast", x, type=TensorType(x.shape, dtype), **cast_attributes(dtype))
+    types, attributes = [TensorType(x.shape, dtype)], tuple(cast_attributes(dtype).items())
+    return onnx_node(x, op_type="Cast", types=types, attributes=attributes, is_exact=is_exact)[0]
+
+
+@folds(onnx_node)
+def _cast_earlier(op: Op) -> Value | None:
+    """Skipping a narrow type saves work, and keeps large 2-bit constants from ONNX Runtime, which cannot fold them."""
+    if op["op_type"] != "Cast" or (maker := op.operands[0].op) is None:
+        return None
+    is_broadcast = maker.kind is ops.broadcast_in_dim
+    if not is_broadcast and not (maker.kind is onnx_node and maker["is_exact"]):
+        return None
+    x, type = maker.operands[0], maker.operands[0].type.with_dtype(op.result.dtype)
+    x = x if x.type == type else onnx_node(x, **{**op.attributes, "types": [type]})[0]
+    return ops.broadcast_in_dim(x, **maker.attributes) if is_broadcast else x
 
 
 def cast_attributes(dtype: DType) -> dict[str, Any]:
@@ -79,7 +100,7 @@ def carried(
     """A node whose result has the type of its `data`, which goes through it in one of the `allowed` types."""
     wide = carrier(data[0].dtype, allowed)
     result = node(op_type, *[cast(x, wide) for x in data], *rest, type=TensorType(tuple(shape), wide), **more)
-    return cast(result, data[0].dtype)
+    return cast(result, data[0].dtype, is_exact=allowed is MOVABLE)
 
 
 def unless_empty(count: Size, compute: Callable[[], Value], type: TensorType) -> Value:
