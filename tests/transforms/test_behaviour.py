@@ -235,3 +235,11 @@ def test_a_traced_function_is_differentiated_and_batched_at_other_sizes():
 
     loaded = ct.trace(f, args=[ct.InputInfo(((1, 4, 9),), ct.float32)])
     assert ct.vmap(ct.grad(loaded))(np.float32([[2, 3, 4], [1, 0, 5]])).tolist() == [[12, 8, 6], [0, 0, 0]]
+
+
+def test_a_scan_may_stack_the_row_of_a_scan_around_it():
+    f = ct.trace(
+        lambda x: lax.map(lambda row: lax.scan(lambda s, _: (s, row), 0, length=2)[1], x),
+        [ct.InputInfo((2, 1), ct.float32)],
+    )
+    assert f.evaluate(np.float32([[1], [2]])).tolist() == [[[1], [1]], [[2], [2]]]

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import onnx
+import pytest
 
 import canter as ct
 
@@ -52,3 +53,13 @@ def test_an_onnx_loop_is_differentiated_for_its_inputs_and_weights(tmp_path):
         for_weights, for_x = gradient(model.weights, x, np.int64(trips))
         assert for_weights["w"].tolist() == [sum(x**trips)]
         assert for_x.tolist() == (3 * trips * x ** (trips - 1)).tolist()
+
+
+@pytest.mark.parametrize("suffix", [".canter", ".mlir", ".onnx"])
+def test_policies_names_and_batched_branches_can_be_saved(tmp_path, suffix):
+    def root(x):
+        return ct.lax.cond(x > 0, lambda: ct.checkpoint_name(ct.lax.sqrt(x), "root"), lambda: -x)
+
+    f = ct.checkpoint(ct.vmap(root), policy=ct.checkpoint_policies.everything_saveable)
+    ct.save(ct.trace(f, [ct.InputInfo((2,), ct.float32)]), path := tmp_path / f"f{suffix}")
+    assert ct.tree.leaves(ct.load(path).evaluate(np.float32([4, -3])))[0].tolist() == [2, 3]
