@@ -162,6 +162,12 @@ def test_large_hard_spectra_keep_double_precision(dtype):
     assert w[-1].tolist() == sorted(index % 3 * 0.1)
 
 
+def test_small_singular_values_of_scaled_columns_keep_their_digits(factorise):
+    scales = 10.0 ** -np.arange(12)
+    a = (np.linalg.qr(normal(12, 12)).Q * scales[::-1]).astype(np.float32)
+    assert_close(factorise(a, a)[3], scales, 1e-6, 0)
+
+
 @pytest.mark.conformance
 def test_hard_eigenproblems():
     a = np.stack([np.roll(np.eye(6), 1, 0), np.eye(6, k=1) + 2 * np.eye(6), np.zeros((6, 6)), HARD["graded"]])

@@ -1,6 +1,6 @@
-"""Singular values: the eigenvectors of `a* a` as a first guess, then Jacobi's rotations, all in double precision.
+"""Singular values, from rows that are made orthogonal in double precision.
 
-The guess loses what lies below 1e-8 of the largest value. The rotations restore that, and often none is needed.
+The eigenvectors of the rows' inner products do most of that. Jacobi's rotations do the rest, and often none is needed.
 """
 
 from __future__ import annotations
@@ -17,7 +17,9 @@ from canter.numpy.linalg.matrices import (
     adjoint,
     diagonal_of,
     finite_or_nan,
+    hermitian_part,
     identity_like,
+    nonzero_or_one,
     padded,
     phase,
     rows_in_order,
@@ -29,6 +31,8 @@ from canter.program import sizes
 
 _MOST_SWEEPS = 60  # convergence is quadratic
 _FEW = 8  # columns; up to here the rotations alone are quicker, to run and to compile
+_RESOLVED = 1e-9  # the least share of all squared lengths that one round of eigenvectors is trusted with
+_SMALL_ANGLE = 1e-5  # the error of a turn by all such angles is their fourth power
 _EPSILON = float(np.finfo(np.float64).eps)
 
 
@@ -77,11 +81,44 @@ def _orthogonalised(rows: Array, basis: Array, tolerance: Array) -> tuple[Array,
     return lax.while_loop(continues, sweep, (0, rows, basis))[1:]
 
 
+def _small_turn(rows: Array) -> Array:
+    """Every pair's rotation at once, for the pairs whose angle is so small that their order does not matter."""
+    products = hermitian_part(rows @ adjoint(rows))
+    own = diagonal_of(products).real
+    gaps = own[..., None] - own[..., None, :]
+    angles = cnp.where(abs(products) < _SMALL_ANGLE * abs(gaps), products / nonzero_or_one(gaps), 0)
+    return identity_like(rows, rows.shape[-2]) + angles + angles @ angles / 2
+
+
+def _nearly_orthogonal(rows: Array, basis: Array) -> tuple[Array, Array]:
+    """Inner products lose the rows that come out much shorter than the longest, so those go round again alone."""
+    index = cnp.arange(rows.shape[-2])
+    is_diagonal = index[:, None] == index
+
+    def refine(state: Any) -> Any:
+        is_open, rows, basis = state
+        within = is_open[..., None] & is_open[..., None, :]
+        products = cnp.where(within, rows @ adjoint(rows), 0)
+        total = cnp.sum(diagonal_of(products).real, -1, keepdims=True)
+        values, vectors = eigenpairs(
+            cnp.where(is_diagonal & ~within, 2 * total[..., None], products)
+        )  # those sort last
+        turn = cnp.where(within, adjoint(vectors), is_diagonal)
+        rows, basis = turn @ rows, turn @ basis
+        turn, is_lost = _small_turn(rows), is_open & (values < _RESOLVED * total)
+        rows = turn @ rows
+        is_noise = ~cnp.any(is_lost & (cnp.sum(squared(rows), -1) > _EPSILON**2), -1, keepdims=True)
+        return is_lost & ~is_noise & (cnp.sum(is_lost, -1, keepdims=True) > 1), rows, turn @ basis
+
+    return lax.while_loop(lambda state: cnp.any(state[0]), refine, (cnp.ones(rows.shape[:-1], bool), rows, basis))[1:]
+
+
 def _of_square(a: Array, wanted: float) -> tuple[Array, Array, Array]:
-    n = a.shape[-1]
-    guess = identity_like(a, n) if sizes.at_most(a.sizes[-1], _FEW) else adjoint(eigenpairs(adjoint(a) @ a)[1])
+    rows, basis = adjoint(a), identity_like(a, n := a.shape[-1])
+    if not sizes.at_most(a.sizes[-1], _FEW):
+        rows, basis = _nearly_orthogonal(rows, basis)
     noise = 8 * cnp.sqrt(cnp.asarray(n, np.float64)) * _EPSILON  # of a dot product
-    rows, basis = _orthogonalised(guess @ adjoint(a), guess, cnp.maximum(noise, wanted))
+    rows, basis = _orthogonalised(rows, basis, cnp.maximum(noise, wanted))
     lengths = cnp.sqrt(cnp.sum(squared(rows), -1))
     order = cnp.argsort(-lengths, axis=-1)
     # Dividing by the lengths would fail where they are zero. QR completes the basis there.
