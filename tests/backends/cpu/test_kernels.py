@@ -77,6 +77,18 @@ def shifted_rows(x):
     return lax.fori_loop(1, x.shape[0], lambda i, x: x.at[i].set(x[i - 1] / 2 + x[i, ::-1]), x)
 
 
+def normed_between_convolutions(x, w):
+    y = lax.conv(x, w, (1, 1), "SAME")
+    groups = y.reshape(y.shape[0], 4, -1)
+    return lax.conv((groups - groups.mean(-1, keepdims=True)).reshape(y.shape), w, (1, 1), "SAME")
+
+
+def upsampled_and_joined(x, w):
+    y = lax.conv(x, w, (1, 1), "SAME")
+    shifted = cnp.tanh(y[:, :8][:, :, cnp.arange(y.shape[2]) // 2])
+    return lax.conv(cnp.concatenate([shifted, cnp.tanh(y[:, 8:])], 1), w, (1, 1), "SAME")
+
+
 EMPTY = [(0, 0), (0, 3), (3, 0), *SIZES]
 CASES = {
     "product": product("float32[n,m] float32[m,37]", EMPTY),
@@ -108,6 +120,8 @@ CASES = {
     "grouped convolution": convolution("float32[2,6,n,m] !float32[9,2,3,3]", feature_group_count=3),
     "depthwise convolution": convolution("float32[2,19,n,m] !float32[19,1,3,3]", feature_group_count=19),
     "transposed convolution": convolution("float32[2,5,n,m] !float32[7,5,4,3]", lhs_dilation=(2, 3)),
+    "group norm": evaluated(normed_between_convolutions, "float32[n,16,20,20] !float32[16,16,3,3]", [(1,), (3,)]),
+    "upsampled": evaluated(upsampled_and_joined, "float32[n,16,20,20] !float32[16,16,3,3]", [(1,), (3,)]),
     "Winograd F(2, 3)": convolution("float32[n,32,13,15] !float32[33,32,3,3]", [(1,), (2,)]),
     "Winograd F(4, 3)": convolution("float32[1,35,n,m] !float32[32,35,3,3]", [(1, 2), (26, 31)], error=2e-5),
     **{
@@ -242,6 +256,11 @@ def test_products_use_the_widest_instructions(name, target, instruction):
 @pytest.mark.parametrize("name", ["softmax", "layer norm", "gelu"])
 def test_one_kernel(name):
     assert listing(name).count("kernel") == 1
+
+
+@pytest.mark.parametrize("name", ["depthwise convolution", "group norm"])
+def test_channels_stay_side_by_side(name):
+    assert "masked.gather" not in listing(name, "llvm", "avx512")
 
 
 def test_attention_keeps_its_scores_in_scratch():

@@ -27,6 +27,9 @@ def dense(x: TensorType) -> TensorType:
     return x
 
 
+dense.evaluate = lambda x: x
+
+
 @_private()
 def pack(x: TensorType, *, batch: int, width: int) -> TensorType:
     """[batch..., depth..., columns] as [batch..., panels, depth..., width], with zeros after the last column."""

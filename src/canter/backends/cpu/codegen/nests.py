@@ -11,8 +11,10 @@ from canter.backends.cpu.codegen.elements import Point, StageFunction
 from canter.backends.cpu.codegen.numbers import flattened, regrouped
 from canter.backends.cpu.codegen.schedule import Schedule
 from canter.backends.cpu.llvm import I1, I32, Reg, Scalar, divide
+from canter.backends.cpu.planning.expressions import Apply
 from canter.backends.cpu.planning.index import Span, Var, extent
 from canter.backends.cpu.planning.stages import Nest
+from canter.dtypes import float32, float64
 from canter.program import Size, sizes
 
 # A float sum adds this many terms in each lane before it adds that to the total, so its error grows far slower.
@@ -154,6 +156,9 @@ class _ReductionWriter:
         self.is_across = bool(schedule.reduced) and schedule.reduced[-1].var == schedule.vector
         self.lanes = schedule.lanes if self.is_across else point.lanes
         is_sum = self.reduction.monoid is ops.add and dtypes.is_a(self.dtype, dtypes.INEXACT)
+        term = self.reduction.inputs[0]
+        is_product = isinstance(term, Apply) and term.kind is ops.multiply and self.dtype in (float32, float64)
+        self.factors = list(term.children) if is_sum and is_product else []
         self.in_blocks = is_sum and not sizes.at_most(extent(schedule.reduced), 4 * SUM_BLOCK)
 
     def write(self) -> None:
@@ -189,7 +194,11 @@ class _ReductionWriter:
         return state
 
     def _step(self, point: Point, state: State) -> State:
-        combined = self._combine(point, state, flattened(point.compute(self.reduction.inputs), 1))
+        if self.factors:
+            a, b = point.compute(self.factors)
+            combined = [a.fma(b, state[0])]
+        else:
+            combined = self._combine(point, state, flattened(point.compute(self.reduction.inputs)))
         if self.reduction.is_running:
             self._store(point, combined)
         return (

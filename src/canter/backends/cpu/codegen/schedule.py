@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,6 +14,8 @@ from canter.backends.cpu.planning.index import Index, Part, Span, Var, extent
 from canter.backends.cpu.planning.stages import Nest
 from canter.backends.cpu.target import Target
 from canter.program import Size, sizes
+
+LAUNCH_CYCLES = 2000  # with its share of a call
 
 
 class Rows(NamedTuple):
@@ -35,6 +38,11 @@ def merged(variables: Sequence[Var], indices: Sequence[Index], apart: Sequence[V
         else:
             spans.append(Span(var, var.extent))
     return spans
+
+
+def _smallest_likely(size: Size) -> int:
+    """A size with no declared `opt`, such as a batch, may well be 1 in every call."""
+    return max(sizes.fold(size, lambda symbol: max(symbol.min or 1, symbol.opt or 1)), 0)
 
 
 def natural_lanes(nest: Nest, target: Target) -> int:
@@ -129,39 +137,43 @@ def schedule(nest: Nest, target: Target, rows: Rows | None) -> Schedule:
         most = sizes.bounds(span.extent)[1]
         return natural if most >= natural else 1 << max(int(most) - 1, 0).bit_length()
 
-    def cycles(span: Span | None) -> float:
+    @functools.cache
+    def vector_cycles(span: Span) -> float:
+        lanes = lanes_for(span)
+        return work + 1 + _access_cycles(nest, span.var, lanes, _squares(nest, span, free, lanes)[1])
+
+    def cycles(span: Span | None, guess: Callable[[Size], int]) -> float:
+        """For each element."""
         if span is None:
             return 0.7 * (work + sum(isinstance(node, Load) for node in nest.nodes))
-        length, lanes = max(sizes.typical(span.extent), 1), lanes_for(span)
+        length = max(guess(span.extent), 1)
         if rows and shared and span == loops[shared - 1]:
-            length = min(
-                length, rows.block * max(sizes.typical(extent(loops[:shared])) // max(sizes.typical(rows.extent), 1), 1)
-            )
-        return (
-            -(-length // lanes)
-            * (work + 1 + _access_cycles(nest, span.var, lanes, _squares(nest, span, free, lanes)[1]))
-            + (8 if span in reduced else 0)
-        ) / length
+            length = min(length, rows.block * max(guess(extent(loops[:shared])) // max(guess(rows.extent), 1), 1))
+        return (-(-length // lanes_for(span)) * vector_cycles(span) + (8 if span in reduced else 0)) / length
 
-    candidates = free + (reduced if reduction and reduction.is_unordered else [])
-    costs = {span: cycles(span) for span in [*reversed(candidates), None]}
-    best = min(costs, key=costs.__getitem__)
+    def slowdowns(guess: Callable[[Size], int]) -> list[float]:
+        times = [cycles(span, guess) * guess(extent(loops + reduced)) + LAUNCH_CYCLES for span in candidates]
+        return [time / min(times) for time in times]
+
+    # Of the sizes that the stage may well have, each choice is judged by those that suit it least.
+    candidates = [*reversed(free + (reduced if reduction and reduction.is_unordered else [])), None]
+    worst = list(map(max, slowdowns(sizes.typical), slowdowns(_smallest_likely)))
+    best = candidates[worst.index(min(worst))]
     if best in reduced:
         reduced = [*(span for span in reduced if span != best), best]
     vector, lanes = (best.var, lanes_for(best)) if best else (None, 1)
     across, squares = _squares(nest, best, free, lanes) if best else (None, [])
     if not rows:
         shared = _loops_to_share(nest, loops, (vector, across))
-    return Schedule(loops, reduced, shared, vector, lanes, max(round(16 * costs[best]), 1), across, squares)
+    estimate = max(round(16 * cycles(best, sizes.typical)), 1)
+    return Schedule(loops, reduced, shared, vector, lanes, estimate, across, squares)
 
 
 def _loops_to_share(nest: Nest, loops: Sequence[Span], stepped: Sequence[Var | None]) -> int:
     """Enough outer loops to keep every thread busy; one that goes by whole vectors only if the others are too few."""
     for count, span in enumerate(loops):
         units, is_inner = extent(loops[:count]), span.var in stepped or span == loops[-1]
-        # A size with no declared `opt`, such as a batch, may well be 1 in every call.
-        certain = sizes.fold(units, lambda symbol: max(symbol.min or 1, symbol.opt or 1))
-        if span.var in nest.ordered or certain >= (16 if is_inner else 256):
+        if span.var in nest.ordered or _smallest_likely(units) >= (16 if is_inner else 256):
             return count
         if is_inner and sizes.typical(units) >= 16 and sizes.typical(extent(loops[count:])) <= 4096:
             return count

@@ -46,6 +46,8 @@ def _direct(
 ) -> Value:
     """Padded `x` with a kernel of [window..., depth, groups, outputs] gives [batch, space..., groups, outputs]."""
     rank, (*window, depth, groups, _) = len(strides), kernel.shape
+    if kernel.shape[-1] == 1:  # there will be no panels, and vectors will run across the groups
+        kernel = primitives.dense(kernel)
     steps = [group_step, (0, 1), *enumerate(strides, 1), *enumerate(dilations, 1), (rank + 1, 1)]
     result = ops.dot_general(
         primitives.strided(x, shape=(groups, *shape, *window, depth), steps=steps),

@@ -49,6 +49,9 @@ class Position(Expr):
 
     index: Index
 
+    def __post_init__(self) -> None:
+        self.index = self.index.plain()
+
     @property
     def indices(self) -> Indices:
         return (self.index,)
@@ -59,6 +62,9 @@ class Within(Expr):
     """Whether none of the guards is negative."""
 
     guards: Indices
+
+    def __post_init__(self) -> None:
+        self.guards = tuple(map(Index.plain, self.guards))
 
     @property
     def indices(self) -> Indices:
@@ -72,6 +78,9 @@ class Load(Expr):
     buffer: Buffer
     index: Index
     guards: Indices = ()
+
+    def __post_init__(self) -> None:
+        self.index, self.guards = self.index.plain(), tuple(map(Index.plain, self.guards))
 
     @property
     def indices(self) -> Indices:

@@ -68,9 +68,11 @@ class Fuser:
     def __init__(self, values: dict[Value, Any], can_store: bool = True) -> None:
         self.values, self.can_store = values, can_store
         self.steps: list[Step] = []
+        self.results: Sequence[Value] = ()  # of the block; they will be stored in row-major order
 
     def run(self, block: Block, arguments: Iterable[Any]) -> list[Any]:
         self.values.update(zip(block.parameters, arguments))
+        self.results = block.results
         shared = _shared_values(block) if self.can_store else set()
         updated = {x for op in block.ops if op.kind in UPDATES for x in op.operands[: len(op.results)]}
         for count, op in enumerate(block.ops):

@@ -17,6 +17,7 @@ from canter.backends.cpu.planning.stages import Effect, Kernel, Nest, Product, S
 from canter.program import Size, sizes
 
 LARGEST_ROW = 256 << 10  # bytes that one row of a kernel may touch and still stay in L2
+INTERLEAVED_ROW = 1 << 10  # bytes; with longer rows a block has too few of them to fill a vector
 TINY_KERNEL = 32 << 10  # bytes; a kernel this small would not be shared among threads anyway
 FEWEST_ROWS = 8
 NARROW = 128  # a product with no more depth or columns than this costs little more than its memory traffic
@@ -140,6 +141,16 @@ def _can_share(stage: Stage) -> bool:
     return isinstance(stage, Nest) and not stage.is_update
 
 
+def _interleaves_rows(stage: Stage, rows: Size) -> bool:
+    """Whether the stage reads an array whose rows lie side by side in memory, so that vectors run across them."""
+    if not isinstance(stage, Nest):
+        return False
+    counts = range(1, len(stage.variables) + 1)
+    last = next((stage.variables[n - 1] for n in counts if extent(stage.variables[:n]) == rows), None)
+    large = [load for load in stage.loads if sizes.typical(load.buffer.size) >= 16 * sizes.typical(rows)]
+    return last is not None and any(load.index.stride(last) == 1 for load in large)
+
+
 def _joint_rows(kernels: Sequence[Kernel], stage: Stage) -> Size | None:
     """The rows of one kernel made of these and the stage, if there is a worthwhile one."""
     stages = [*(each for kernel in kernels for each in kernel.stages), stage]
@@ -170,6 +181,8 @@ def _joint_rows(kernels: Sequence[Kernel], stage: Stage) -> Size | None:
             isinstance(work, int) and 4 * work <= TINY_KERNEL and not any(isinstance(each, Product) for each in stages)
         )
         return rows if is_tiny else None
+    if footprint > INTERLEAVED_ROW and any(_interleaves_rows(each, rows) for each in stages):
+        return None
     return rows if footprint <= LARGEST_ROW else None
 
 

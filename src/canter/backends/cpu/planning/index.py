@@ -33,8 +33,16 @@ class Part:
     is_remainder: bool
 
 
+@dataclass(frozen=True)
+class Inside:
+    """An index that guards keep below an extent. Views can then simplify as they would for a loop variable."""
+
+    index: Index
+    extent: Size
+
+
 class Index:
-    """`offset + sum(coefficient * term)`. A term is a `Var`, a `Part`, or an int64 expression."""
+    """`offset + sum(coefficient * term)`. A term is a `Var`, a `Part`, an `Inside`, or an int64 expression."""
 
     __slots__ = ("_hash", "offset", "terms")
 
@@ -80,13 +88,25 @@ class Index:
             if isinstance(term, Part):
                 yield from term.index.nested()
 
+    def plain(self) -> Index:
+        """With each `Inside` replaced by the index that it stands for."""
+        if not any(isinstance(term, Inside) for index in self.nested() for term in index.terms):
+            return self
+
+        def replaced(term: Any) -> Index:
+            if isinstance(term, Part):
+                return divmod(term.index.plain(), term.divisor)[term.is_remainder]
+            return term.index.plain() if isinstance(term, Inside) else Index({term: 1})
+
+        return combine((replaced(term), coefficient) for term, coefficient in self.terms.items()) + self.offset
+
     def range(self) -> tuple[Size, Size] | None:
         """The least and the greatest value, if they can be told."""
         low = high = self.offset
         least: Size
         for term, coefficient in self.terms.items():
-            if isinstance(term, Var) or (isinstance(term, Part) and term.is_remainder):
-                least, most = 0, (term.extent if isinstance(term, Var) else term.divisor) - 1
+            if isinstance(term, Var | Inside) or (isinstance(term, Part) and term.is_remainder):
+                least, most = 0, (term.divisor if isinstance(term, Part) else term.extent) - 1
             elif isinstance(term, Part) and (inner := term.index.range()):
                 least, most = (sizes.floordiv(end, term.divisor) for end in inner)
             else:

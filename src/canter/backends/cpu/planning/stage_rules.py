@@ -22,7 +22,7 @@ from canter.backends.cpu.planning.tensors import (
     leading_load,
 )
 from canter.backends.cpu.target import Tile
-from canter.program import Op, OpKind, Size, sizes
+from canter.program import Op, OpKind, Shape, Size, sizes
 
 UNROLLED_ELEMENTS = 4  # a reduction this short is written out, so that it fuses as elementwise ops do
 JOINED_IN_LINE = 4
@@ -230,18 +230,17 @@ def _writable(fuser: Fuser, x: Tensor, others: Sequence[Tensor]) -> Buffer:
     return move.target
 
 
-def _write_box(
-    fuser: Fuser, op: Op, buffer: Buffer, update: Tensor, starts: Sequence[Index], more: Sequence[Tensor] = ()
-) -> None:
+def _write_box(fuser: Fuser, op: Op, buffer: Buffer, strides: Shape, update: Tensor, starts: Sequence[Index]) -> None:
     variables, at, (value,) = iterate(update.shape, read_all([update]))
-    target = Load(update.dtype, buffer, flatten([i + start for i, start in zip(at, starts)], op.result.shape))
-    fuser.add(Nest(_chain(variables), [Store(target, value)], is_update=True, sources=[*sources(update, *more), op]))
+    target = Load(update.dtype, buffer, combine(zip([i + start for i, start in zip(at, starts)], strides)))
+    loops = in_memory_order(_chain(variables), target)
+    fuser.add(Nest(loops, [Store(target, value)], is_update=True, sources=[*sources(update), op]))
 
 
 @staged(ops.dynamic_update_slice)
 def _update_slice(fuser: Fuser, op: Op, x: Tensor, update: Tensor, *starts: Tensor) -> list[Tensor]:
     buffer = _writable(fuser, x, [update, *starts])
-    _write_box(fuser, op, buffer, update, views.box_starts(Reader(), starts, x.shape, update.shape), starts)
+    _write_box(fuser, op, buffer, row_major(x.shape), update, views.box_starts(Reader(), starts, x.shape, update.shape))
     return [Tensor.stored(buffer, x.shape)]
 
 
@@ -254,11 +253,18 @@ def _concatenate(fuser: Fuser, op: Op, *parts: Tensor) -> list[Tensor] | None:
     ):
         return None
     buffer, axis = Buffer(op.result.type.size, op.result.dtype), op["dimension"]
+    # The result is laid out as its largest part is.
+    largest = max(parts, key=lambda x: sizes.typical(x.size))
+    variables, _, values = iterate(largest.shape, read_all([largest]))
+    is_free = op.result not in fuser.results and largest.shape[axis] != 1
+    lead = leading_load(values, _chain(variables)) if is_free else None
+    strides = following_strides(op.result.shape, variables, lead)
     start: Size = 0
     for x in parts:
-        _write_box(fuser, op, buffer, x, [ZERO + (start if each == axis else 0) for each in range(op.result.rank)])
+        starts = [ZERO + (start if each == axis else 0) for each in range(op.result.rank)]
+        _write_box(fuser, op, buffer, strides, x, starts)
         start += x.shape[axis]
-    return [Tensor.stored(buffer, op.result.shape)]
+    return [Tensor.stored(buffer, op.result.shape, strides)]
 
 
 @staged(ops.scatter)

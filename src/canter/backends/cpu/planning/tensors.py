@@ -111,14 +111,32 @@ def _helpful_cuts(roots: Sequence[Expr]) -> dict[Var, list[Size]]:
     return cuts
 
 
+def _step(index: Index, var: Var) -> float:
+    """About how far an index moves with a variable, even by way of a quotient or of data."""
+
+    def moves(term: Any) -> bool:
+        if isinstance(term, Expr):
+            return any(var in inner.terms for node in walk([term]) for each in node.indices for inner in each.nested())
+        return _step(term.index, var) > 0 if isinstance(term, Part) else term == var
+
+    if var in index.terms or index.is_affine:
+        return abs(sizes.typical(index.stride(var)))
+    return max((abs(sizes.typical(factor)) for term, factor in index.terms.items() if moves(term)), default=0)
+
+
 def leading_load(roots: Sequence[Expr], variables: Sequence[Var]) -> Load | None:
     """The load whose order in memory the loops should follow: a product's result, or else the largest."""
-    loads = [n for n in walk(roots) if isinstance(n, Load) and all(n.index.stride(var) != 0 for var in variables)]
-    return max(loads, key=lambda n: (n.buffer.is_product and n.is_strided, sizes.typical(n.buffer.size)), default=None)
+    loads = [n for n in walk(roots) if isinstance(n, Load) and all(_step(n.index, var) for var in variables)]
+
+    def merit(load: Load) -> tuple[bool, bool, int]:
+        is_direct = all(var in load.index.terms for var in variables)
+        return load.buffer.is_product and load.is_strided, is_direct, sizes.typical(load.buffer.size)
+
+    return max(loads, key=merit, default=None)
 
 
 def _distance(load: Load | None, var: Var | None) -> float:
-    return abs(sizes.typical(load.index.stride(var))) if load and var else math.inf
+    return _step(load.index, var) if load and var else math.inf
 
 
 def in_memory_order(variables: Sequence[Var], load: Load | None) -> list[Var]:

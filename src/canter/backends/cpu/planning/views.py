@@ -10,7 +10,7 @@ from typing import Any
 from canter import dtypes, ops
 from canter.backends.cpu import primitives
 from canter.backends.cpu.planning.expressions import Apply, Constant, Expr, Position, choose, converted, number
-from canter.backends.cpu.planning.index import ZERO, Index, Indices, combine, flatten, unflatten
+from canter.backends.cpu.planning.index import ZERO, Index, Indices, Inside, combine, flatten, unflatten
 from canter.backends.cpu.planning.tensors import Reader, Tensor, necessary
 from canter.program import Op, OpKind, Shape, Size, sizes
 
@@ -87,11 +87,16 @@ def _strided(op: Op, read: Reader, at: Indices, x: Tensor) -> Expr:
     )
 
 
+def _may_stray(i: Index, size: Size) -> bool:
+    return bool(i.terms) and not (i.is_natural() and (-i + (size - 1)).is_natural())
+
+
 def _read_inside(read: Reader, x: Tensor, at: Sequence[Index], guards: Sequence[Index], outside: Expr) -> Expr:
     needed = necessary(*guards)
     if x.size == 0 or any((-guard - 1).is_natural() for guard in needed):
         return outside
-    return choose(needed, read.under(needed)(x, tuple(at)), outside)
+    within = (Index.of(Inside(i, size)) if needed and _may_stray(i, size) else i for i, size in zip(at, x.shape))
+    return choose(needed, read.under(needed)(x, tuple(within)), outside)
 
 
 @_rule(ops.pad)
