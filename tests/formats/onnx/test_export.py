@@ -216,8 +216,9 @@ def test_conversion_to_powers_of_two_rounds_to_the_nearest():
     assert_exported_same(lambda x: ops.cast(x, ct.float8_e8m0fnu), x)
 
 
-def test_the_sign_of_a_type_that_has_no_zero():
-    assert_exported_same(ops.sign, np.array([0.5, 2, NAN], ct.float8_e8m0fnu))
+@pytest.mark.parametrize("function", [ops.sign, lambda x: ops.imag(ops.cast(x, ct.complex64))])
+def test_a_type_that_has_no_zero(function):
+    assert_exported_same(function, np.array([0.5, 2, NAN], ct.float8_e8m0fnu))
 
 
 def test_a_large_constant_of_two_bits_is_not_left_to_be_folded():

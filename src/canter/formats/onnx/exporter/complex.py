@@ -50,7 +50,8 @@ def in_parts(op: Op) -> Any:
     elif kind is ops.iota:
         result = _parts(ops.iota(**{**op.attributes, "dtype": part}))
     elif kind is ops.convert:
-        re, im = (ops.cast(x, part) for x in _parts(*op.operands))  # type: ignore[arg-type]
+        (x,) = op.operands  # a real one is cast first, since its own type may have no 0
+        re, im = (ops.cast(each, part) for each in _parts(x if _is_complex(x) else ops.cast(x, part)))  # type: ignore[arg-type]
         result = (re, im) if _is_complex(op.result) else re | im if part == dtypes.bool_ else re
     elif kind is ops.fft and (part != dtypes.float64 or all(map(_is_power_of_two, op["fft_length"]))):
         result = _fft(op)
