@@ -243,3 +243,12 @@ def test_a_scan_may_stack_the_row_of_a_scan_around_it():
         [ct.InputInfo((2, 1), ct.float32)],
     )
     assert f.evaluate(np.float32([[1], [2]])).tolist() == [[[1], [1]], [[2], [2]]]
+
+
+def test_a_kernel_has_a_gradient_of_zeros_when_a_symbolic_size_leaves_the_result_empty():
+    gradient = ct.grad(lambda w, x: lax.conv(x, w, (1,), "VALID").sum())
+    f = ct.trace(gradient, [ct.InputInfo((1, 1, 1), ct.float32), ct.InputInfo((1, 1, (0, 4, 9)), ct.float32)])
+    assert [f.evaluate(X[None, None, :1], np.ones((1, 1, n), np.float32)).tolist() for n in (0, 3)] == [
+        [[[0]]],
+        [[[3]]],
+    ]

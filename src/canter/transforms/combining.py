@@ -110,6 +110,7 @@ def _unfolded(x: Value, fill: Value, *, padding: Any, base_dilations: Any, **geo
             x = ops.expand(x, axis + 1)
         else:
             place, offset = (ops.iota(shape=shape, dtype=dtypes.int64, iota_dimension=i) for i in (0, 1))
+            # A gather's slices must fit even if there are none.
             x = ops.take(with_an_entry(x, axis), place * stride + offset * dilation, axis)
     return x
 

@@ -115,5 +115,5 @@ def split_axis(x: Value, axis: int, major: Size, minor: Size) -> Value:
 
 
 def with_an_entry(x: Value, axis: int) -> Value:
-    """The value, lengthened if it is empty along the axis: a gather's slices must fit even if there are none."""
+    """The value, with one entry of zeros along the axis if it is empty there."""
     return ops.pad_to(x, (*x.shape[:axis], sizes.maximum(x.shape[axis], 1), *x.shape[axis + 1 :]))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 from canter import dtypes, ops
 from canter.ops.shapes import inverse_permutation, padded_size
 from canter.program import Op, Size, Value, sizes
-from canter.transforms.common import is_complex, merge_axis, split_axis, zeros
+from canter.transforms.common import is_complex, merge_axis, split_axis, with_an_entry, zeros
 from canter.transforms.index_ranges import clamped, index_dtype
 from canter.transforms.mirrors import gather_back, selected, window_geometry
 from canter.transforms.reverse import TRANSPOSES, Linear, not_linear
@@ -261,6 +262,11 @@ def _convolution(op: Op, ct: Value) -> tuple[Value | None, Value | None]:
     (x, w), (input, kernel, output) = op.operands, ops.convolution_axes(op.attributes)
     if 0 in (*ct.shape, *x.shape, *w.shape):
         return None, None
+    # Whichever serves as the kernel below gets an entry of zeros if it may be empty: an empty window has no places.
+    if _side(op):
+        ct = functools.reduce(with_an_entry, output[2:], ct)
+    else:
+        w = functools.reduce(with_an_entry, kernel[2:], w)
     space, window, counts = ([v.shape[i] for i in axes[2:]] for v, axes in ((x, input), (w, kernel), (ct, output)))
     strides, gaps, dilations, padding = op["window_strides"], op["lhs_dilation"], op["rhs_dilation"], op["padding"]
     features, batches = op["feature_group_count"], op["batch_group_count"]
