@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from canter.backends.cpu.codegen import arithmetic, numbers
@@ -159,10 +159,14 @@ class Point:
             mask = None if inside is None or mask is None else inside if inside.lanes == 1 else mask.any()
         return [pointer.offset(part, scalar) for part in range(count)], step, mask
 
-    def _spaced(self, mask: Reg | None, step: int) -> Reg:
-        wanted, nothing = (self.code.constant(flag, I1, self.lanes) for flag in (1, 0))
-        picks = [self.lanes if place % step else place // step for place in range(self.lanes * step)]
-        return (wanted if mask is None else mask.splat(self.lanes)).shuffle(picks, nothing)
+    def _spaced(self, pointer: Reg, scalar: Scalar, mask: Reg | None, step: int) -> Iterator[tuple[Reg, range, Reg]]:
+        """The vectors of memory that lanes `step` apart lie in: the address, the places and the mask of each."""
+        lanes = self.lanes
+        wanted = self.code.constant(1, I1, lanes) if mask is None else mask.splat(lanes)
+        for start in range(0, (lanes - 1) * step + 1, lanes):
+            places = range(start, start + lanes)
+            picks = [lanes if place % step else place // step for place in places]
+            yield pointer.offset(start, scalar), places, wanted.shuffle(picks, self.code.constant(0, I1, lanes))
 
     def _load(self, node: Load, is_constant: bool) -> Element:
         (pointers, step, mask), scalar, lanes = self._places(node), _stored_as(node), self.lanes
@@ -176,9 +180,11 @@ class Point:
                 return _reversed(self.code.load(start, scalar, lanes, _reversed(mask), is_constant))
             if step in (None, 1):
                 return self.code.load(pointer, scalar, lanes, mask, is_constant)
-            return self.code.load(pointer, scalar, lanes * step, self._spaced(mask, step), is_constant).shuffle(
-                range(0, lanes * step, step)
-            )
+            result = self.code.constant(0, scalar, lanes)
+            for start, places, wanted in self._spaced(pointer, scalar, mask, step):
+                picks = [lanes + places.index(n * step) if n * step in places else n for n in range(lanes)]
+                result = result.shuffle(picks, self.code.load(start, scalar, lanes, wanted, is_constant))
+            return result
 
         value = joined(map(one, pointers))
         return value.ne(0) if node.dtype.kind == "b" else value
@@ -221,9 +227,8 @@ class Point:
             elif step in (None, 1):
                 self.code.store(pointer, value, mask)
             else:
-                self.code.store(
-                    pointer, value.shuffle([place // step for place in range(lanes * step)]), self._spaced(mask, step)
-                )
+                for start, places, wanted in self._spaced(pointer, scalar, mask, step):
+                    self.code.store(start, value.shuffle([place // step for place in places]), wanted)
 
 
 def _stored_as(node: Load) -> Scalar:
