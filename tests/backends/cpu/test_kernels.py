@@ -104,6 +104,8 @@ CASES = {
     "int32 product": product("int32[n,m] int32[m,21]"),
     "complex product": product("complex64[n,m] complex64[m,9]"),
     "transposed product": Case(lambda xp, a, b: (a.T @ b.T).T, "float32[m,n] float32[29,m]"),
+    "few rows by a ragged width": product("float32[2,5,m] float32[2,m,131]", EMPTY),
+    "points by a small matrix": product("float32[n,3] float32[3,3]"),
     "few rows by a transpose": Case(lambda xp, a, b: a @ b.mT, "float32[2,3,m] float32[2,70,m]"),
     "product summed in parts": Case(lambda xp, a, b: a.T @ b, "float32[6150,7] float32[6150,20]", [()]),
     "product with epilogue": Case(

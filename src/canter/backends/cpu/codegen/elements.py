@@ -13,7 +13,7 @@ from canter.backends.cpu.planning.expressions import Apply, Buffer, Constant, Ex
 from canter.backends.cpu.planning.index import Index, Part, Var
 from canter.program import Size
 
-WIDEST_SHUFFLE = 4  # up to this stride, loading every element and picking some beats a gather
+WIDEST_SHUFFLE = 7  # up to this stride, loading every element and picking some beats a gather
 
 
 class StageFunction:

@@ -28,6 +28,7 @@ class Field(Positions):
     PANEL_BYTES = auto()  # of one step along a packed panel
     BY_ROWS = auto()  # a unit of work is a row; otherwise it is one panel of one block of rows
     LEFT_IN_SCRATCH = auto()
+    OVERLAP_BYTES = auto()  # for each column that the last panel lacks, how far it is moved back
     # For narrow weights, whose depth is counted in blocks. With one row, the row kernel replaces all the others.
     BLOCK_DEPTH = auto()
     EXPANDER = auto()
@@ -119,21 +120,22 @@ class _Driver:
             b += right + chunk.index * self[Field.RIGHT_STEP] + panel.index * self[Field.PANEL_STEP]
             depth, column = (run - chunk.index).min(self[Field.CHUNK]), panel.index * self[Field.WIDTH]
             columns = (self[Field.COLUMNS] - column).min(self[Field.WIDTH])
+            overlap = (self[Field.WIDTH] - columns) * self[Field.OVERLAP_BYTES]
+            b -= overlap
             sweep[Sweep.RESUMES], sweep[Sweep.AHEAD] = window.index | chunk.index, b + depth * self[Field.RIGHT_STEP]
             is_last = (window.index + 1).eq(windows) & (chunk.index + depth).eq(run)
             b, depth = self._expand(b, depth)
             with code.loop(0, count, tile_rows) as tile:
                 rows = (count - tile.index).min(tile_rows)
                 out = self.tiles.offset(is_single.select(0, tile.index) * self[Field.PANEL_BYTES])
-                code.call(
-                    self._kernel(rows, columns), None, a, self.offsets.offset(tile.index, I64), b, depth, out, sweep
-                )
+                kernel = self._kernel(rows, overlap.eq(0).select(columns, self[Field.WIDTH]))
+                code.call(kernel, None, a, self.offsets.offset(tile.index, I64), b, depth, out, sweep)
                 sweep[Sweep.AHEAD] += depth * sweep[Sweep.AHEAD_STEP]
                 with code.when(is_last):
                     row = batch * self[Field.ROWS] + first_row + tile.index
                     arguments = self.words.offset(self[Field.EPILOGUE_ARGUMENTS], I64)
-                    place = (row, row + rows, self.scratch, self.scratch_row)
-                    code.call(self[Field.EPILOGUE].to(PTR), None, self.frame, arguments, *place, out, column, columns)
+                    place = (row, row + rows, self.scratch, self.scratch_row, out.offset(overlap))
+                    code.call(self[Field.EPILOGUE].to(PTR), None, self.frame, arguments, *place, column, columns)
 
     def _prefetch_step(self, rows: Reg) -> Reg:
         """While one panel is in use its tiles prefetch a share of the next each, which follows it in memory."""

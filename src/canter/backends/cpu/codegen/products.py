@@ -68,8 +68,9 @@ class ProductWriter:
         else:
             heights = {most_rows, 4} if self.by_rows else {most_rows, 4, 2, 1}
         last = sizes.mod(sizes.ceildiv(self.product.columns, self.lanes), most_vectors)
-        narrow = [Tile(max(heights), n) for n in range(most_vectors - 1, 0, -1) if not sizes.differ(last, n)]
-        return [Tile(height, most_vectors) for height in sorted(heights, reverse=True)] + narrow
+        widths = [n for n in range(most_vectors - 1, 0, -1) if self.product.is_packed and not sizes.differ(last, n)]
+        whole = [Tile(height, most_vectors) for height in sorted(heights, reverse=True)]
+        return whole + [Tile(max(heights), n) for n in widths]
 
     def _narrow_kernels(self, name: str) -> dict[Field, str | int]:
         """Those that the number of rows may call for."""
@@ -119,6 +120,7 @@ class ProductWriter:
             Field.PANEL_BYTES: self.width * size,
             Field.BY_ROWS: int(self.by_rows),
             Field.LEFT_IN_SCRATCH: int(in_scratch),
+            Field.OVERLAP_BYTES: 0 if product.is_packed else size,
             Field.BLOCK_DEPTH: block,
             **self._narrow_kernels(name),
             Field.LEFT_START: left.offset * size,

@@ -79,10 +79,10 @@ def _squares(nest: Nest, vector: Span, others: Sequence[Span], lanes: int) -> tu
         is_plain = all(index.is_affine for index in load.indices) and all(
             guard.stride(var) == 0 for guard in load.guards
         )
-        is_word = load.dtype.itemsize in (4, 8) and load.dtype.kind != "c" and load.buffer not in nest.writes
+        is_movable = load.dtype.kind not in "bc" and load.buffer not in nest.writes
         return (
             is_plain
-            and is_word
+            and is_movable
             and load.index.stride(var) == 1
             and load.index.stride(vector.var) not in range(-1, WIDEST_SHUFFLE + 1)
         )

@@ -60,7 +60,7 @@ def _dot_general(legalizer: Legalizer, lhs: Value, rhs: Value, *, dtype: DType |
     is_fixed, target = legalizer.is_fixed(rhs), legalizer.target
     # Packing an operand that lies along the depth transposes it, which a few rows do not repay.
     is_along_depth = _innermost_axis(rhs) in right_sum[-1:] and not is_fixed
-    is_tiny = sizes.at_most(k, 2) or (sizes.at_most(m * n, 16) and sizes.at_most(n, 4))
+    is_tiny = sizes.at_most(k, 2) or (sizes.at_most(n, 4) and (sizes.at_most(m * n, 16) or sizes.at_most(k, 4)))
     is_bytes = work == int32 and dtype != dtypes.bool_ and {lhs.dtype, rhs.dtype} <= {int8, uint8} and not target.is_arm
     is_narrow = not is_bytes and narrow_weights.is_widened(b)
     is_matrix = work == dtypes.float32 and sizes.product(batch) == 1 and b.type.is_static and n not in (0, 1)

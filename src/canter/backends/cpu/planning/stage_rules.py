@@ -26,6 +26,8 @@ from canter.program import Op, OpKind, Shape, Size, sizes
 
 UNROLLED_ELEMENTS = 4  # a reduction this short is written out, so that it fuses as elementwise ops do
 JOINED_IN_LINE = 4
+FEW_ROWS = 16  # these read each panel too seldom to repay packing it
+SCATTER_COST = 8  # of the indices; a scatter goes one element at a time, so dearer ones are first computed in vectors
 SHORTEST_DEPTH = 8  # of one call of a micro-kernel; shorter runs are first copied side by side
 
 
@@ -174,19 +176,24 @@ def _product(fuser: Fuser, op: Op, left: Tensor, panels: Tensor) -> list[Tensor]
     batch, rows, (*depth, panel, lane) = numbered[:count], numbered[count:outer], numbered[outer:]
     shortest = min(SHORTEST_DEPTH, sizes.typical(extent(depth)))
     a = _left_operand(fuser, left, numbered[:-2], lambda load: _contiguous_depth(load, depth) >= shortest)
-    right_at = tuple(map(Index.of, [*batch, panel, *depth, lane]))
-    if panels.inputs and _reads_right_in_place(rows):
-        fuser.settle(*panels.inputs)
-    b = _strided_load(panels, right_at) if panels.buffer or _reads_right_in_place(rows) else None
-    if (
-        b is None
-        or b.index.stride(lane) != 1
-        or not all(v.extent == 1 or sizes.at_most(1, b.index.stride(v)) for v in depth)
-    ):
-        b = _strided_load(Tensor.stored(fuser.dense(panels), panels.shape), right_at)
-    assert b is not None
+    has_few_rows = sizes.typical(extent(rows)) <= FEW_ROWS
+    in_place = _right_in_place(fuser, panels, batch, depth, panel, lane) if has_few_rows else None
+    b = in_place or Load(panels.dtype, fuser.dense(panels), position([*batch, panel, *depth, lane]))
     b = Load(b.dtype, b.buffer, b.index - Index.of(lane))
-    return _add_product(fuser, op, (batch, rows, depth), panel, a, b, group=op["group"])
+    return _add_product(fuser, op, (batch, rows, depth), panel, a, b, group=op["group"], is_packed=not in_place)
+
+
+def _right_in_place(
+    fuser: Fuser, panels: Tensor, batch: Sequence[Var], depth: Sequence[Var], panel: Var, lane: Var
+) -> Load | None:
+    """The operand that the panels are made from, if its columns are consecutive and fill at least one."""
+    if not (panels.op and panels.op.kind is primitives.pack and sizes.at_most(lane.extent, panels.inputs[0].shape[-1])):
+        return None
+    fuser.settle(source := panels.inputs[0])
+    load = _strided_load(source, (*map(Index.of, [*batch, *depth]), position([panel, lane])))
+    if load is None or load.index.stride(lane) != 1:
+        return None
+    return load if all(var.extent == 1 or sizes.at_most(1, load.index.stride(var)) for var in depth) else None
 
 
 @staged(primitives.narrow_product)
@@ -203,11 +210,6 @@ def _narrow_product(fuser: Fuser, op: Op, left: Tensor, panels: Tensor) -> list[
     (weight,), lines = fuser.apply(op["expansion"], [value, as_float, *tables]), int(panels.shape[-2]) - len(tables)
     expansion = Expansion(value, as_float, tables, weight, lines, op["least_nibble"], op["is_scaled"])
     return _add_product(fuser, op, ([], rows, depth), panel, a, b, expansion=expansion)
-
-
-def _reads_right_in_place(rows: Sequence[Var]) -> bool:
-    """Packing pays only if each panel is read many times."""
-    return sizes.typical(extent(rows)) <= 16
 
 
 def _contiguous_depth(load: Load, depth: Sequence[Var]) -> int:
@@ -271,6 +273,8 @@ def _concatenate(fuser: Fuser, op: Op, *parts: Tensor) -> list[Tensor] | None:
 def _scatter(fuser: Fuser, op: Op, *operands: Tensor) -> list[Tensor]:
     count, window, vector_axis = len(op.results), op["update_window_dims"], op["index_vector_dim"]
     inputs, indices, updates = ops.split_scatter(operands)
+    if sum(each.cost for each in indices.graph()) > SCATTER_COST:
+        fuser.settle(indices)
     buffers = [_writable(fuser, x, operands[count:]) for x in inputs]
 
     def body(read: Reader, at: Indices) -> list[Expr]:

@@ -111,6 +111,7 @@ class Product:
     epilogue: Nest
     epilogue_rows: int  # how many of the epilogue's variables run over batch and rows
     sources: list[Op] = field(default_factory=list)
+    is_packed: bool = True  # otherwise the last panel is moved back, so that it ends at the last column
     group: int = 1  # how many narrow integers each element of the operands holds
     expansion: Expansion | None = None  # if it is set, the last variable of the depth runs over one block
 
