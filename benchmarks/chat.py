@@ -54,7 +54,7 @@ def logits_of(model, dtype):
         return model.logits(model(tokens, model.empty_cache(WINDOW), 0)[0])
 
     f = ct.trace(logits, args=[model, ct.InputInfo((WINDOW,), ct.int32)])
-    return f if dtype == "float32" else ct.quantize_weights(f, dtype)
+    return f if dtype == "float32" else chat.quantized(f, dtype)
 
 
 def report(name, runs, score, note=""):

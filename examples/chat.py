@@ -115,6 +115,11 @@ def next_token(model, tokens, cache, past):
     return cnp.argmax(model.logits(features[-1:]), -1), cache
 
 
+def quantized(f, dtype):
+    """The table keeps 8 bits, since as the output layer it suffers most from having 4."""
+    return ct.quantize_weights(ct.quantize_weights(f, "int8", names=["model.embed_tokens.weight"]), dtype)
+
+
 class Generator:
     """Greedy decoding. The cache holds the whole conversation, and each call writes into it in place."""
 
@@ -125,7 +130,7 @@ class Generator:
 
         def compiled(length):
             f = ct.trace(next_token, args=[model, ct.InputInfo((length,), ct.int32), cache, past])
-            return (ct.quantize_weights(f, quantize) if quantize else f).with_donation("cache").compile()
+            return (quantized(f, quantize) if quantize else f).with_donation("cache").compile()
 
         self.prefill, self.decode = compiled((1, min(64, capacity), capacity)), compiled(1)
 

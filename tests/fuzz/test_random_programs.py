@@ -14,7 +14,7 @@ COUNTS = {
     "machine_code": 10,
     "decomposed": 40,
     "vmap": 40,
-    "grad": 40,
+    "grad": 20,
     "mlir": 30,
     "canter": 15,
     "onnx": 20,

@@ -60,6 +60,16 @@ def test_a_functions_weights(dtype, blocks, error, tmp_path):
     assert_close(ct.load(tmp_path / "small.canter").evaluate(tokens), rough, 1e-4)
 
 
+def test_two_calls_mix_two_types():
+    weights = {"table": normal(2000, 40, dtype=np.float32), "right": normal(40, 36, dtype=np.float32)}
+    f = ct.trace(lambda w, tokens: w["table"][tokens] @ w["right"], args=[weights, ct.InputInfo((3,), ct.int32)])
+    mixed = ct.quantize_weights(ct.quantize_weights(f, "int8", names=["w.table"]), "int4")
+    types = {"w.table": ct.int8, "w.right": ct.int4, "w.table.scales": ct.float32, "w.right.scales": ct.float32}
+    assert {name: x.dtype for name, x in mixed.weights.items()} == types
+    with pytest.raises(ct.InvalidValueError, match="no weight named 'table'"):
+        ct.quantize_weights(f, names=["table"])
+
+
 @pytest.mark.parametrize("options", [{"dtype": "float32"}, {"dtype": "uint8"}, {"axis": 2}, {"block_size": 0}])
 def test_mistakes_are_errors(options):
     with pytest.raises(ct.CanterError):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -147,20 +147,31 @@ def _gathered_then_expanded(op: Op, indices: Value, values: Value, scales: Value
     return _expanded(rows[0], rows[1], (1,) * lead + blocks[1:])
 
 
-def quantize_weights(f: Function, dtype: Any = "int8", *, block_size: int | None = None) -> Function:
+def _are_scales(name: str, weights: Collection[str]) -> bool:
+    return name.endswith(".scales") and name.removesuffix(".scales") in weights
+
+
+def quantize_weights(
+    f: Function, dtype: Any = "int8", *, block_size: int | None = None, names: Collection[str] | None = None
+) -> Function:
     """The function with its matrices, kernels and tables stored in `dtype`, and expanded where they are used.
 
     Each output channel has a scale; or each `block_size` of its inputs, which for types under 8 bits defaults to 32.
     A weight keeps its name and gains a `NAME.scales`. Small weights, and those used in other ways, stay as they are.
+    So do those outside `names`, if it is given, and those that are narrow already: two calls can mix two types.
     """
     if block_size is not None and block_size < 1:
         raise InvalidValueError(f"block_size must be positive, not {block_size}")
     row, weights = _stored_type(dtype), f.weights
+    chosen = weights.keys() if names is None else {names} if isinstance(names, str) else set(names)
+    if unknown := sorted(chosen - weights.keys()):
+        raise InvalidValueError(f"the function has no weight named {unknown[0]!r}", hint="See its data_names.")
     block_size = block_size or (NARROW_BLOCK if row.bits < 8 else None)
     uses, quantized = _uses(f.program, len(weights)), {}
     for (name, x), parameter in zip(weights.items(), f.program.parameters):
-        is_wide = dtypes.is_a(x.dtype, dtypes.FLOAT) and x.dtype.itemsize > 1
-        if parameter in uses and is_wide and x.size >= SMALLEST_WEIGHT and np.isfinite(np.asarray(x)).all():
+        is_wide = dtypes.is_a(x.dtype, dtypes.FLOAT) and x.dtype.itemsize > 1 and not _are_scales(name, weights)
+        is_wanted = name in chosen and parameter in uses and x.size >= SMALLEST_WEIGHT
+        if is_wanted and is_wide and np.isfinite(np.asarray(x)).all():
             blocks: list[int | None] = [None if axis in uses[parameter] else 1 for axis in range(x.ndim)]
             if block_size:
                 blocks[max(uses[parameter], key=x.shape.__getitem__)] = block_size

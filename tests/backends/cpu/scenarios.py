@@ -93,10 +93,8 @@ def fork():
 
 def idle():
     with_pool()
-    deadline, others = (
-        time.monotonic() + 30,
-        [task for task in Path("/proc/self/task").iterdir() if task.name != str(os.getpid())],
-    )
+    deadline = time.monotonic() + 30
+    others = [task for task in Path("/proc/self/task").iterdir() if task.name != str(os.getpid())]
 
     def snapshot():
         texts = [(task / "status").read_text() for task in others]
