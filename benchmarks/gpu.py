@@ -8,27 +8,18 @@ takes over 10% longer than in JAX. `--device xla:cpu` rehearses the same steps w
 import argparse
 import os
 import runpy
-import statistics
 import subprocess
 import sys
-import time
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+from suite.measure import in_turns
+from suite.workloads import minilm_feed, minilm_path
 
 ROOT = Path(__file__).resolve().parents[1]
 SLOWEST_ALLOWED = 1.1
-ROUNDS, ROUND_SECONDS = 7, 0.1
 TOLERANCE = 5e-3  # relative error in the norm; a GPU's float32 products keep 10 bits of each operand by default
-
-
-def seconds_per_call(run):
-    calls, start = 0, time.perf_counter()
-    while (elapsed := time.perf_counter() - start) < ROUND_SECONDS:
-        run()
-        calls += 1
-    return elapsed / calls
 
 
 def compare(name, ours, theirs, peer):
@@ -37,8 +28,7 @@ def compare(name, ours, theirs, peer):
         a, b = np.asarray(a), np.asarray(b.cpu() if peer == "PyTorch" else b)
         if a.shape != b.shape or not np.linalg.norm(a - b) <= TOLERANCE * np.linalg.norm(b):
             sys.exit(f"{name}: canter disagrees with {peer}")
-    rounds = [(seconds_per_call(ours), seconds_per_call(theirs)) for _ in range(ROUNDS)]
-    mine, other = map(statistics.median, zip(*rounds))
+    mine, other = in_turns(ours, theirs)
     print(f"{name:20} canter {mine * 1e3:9.4f} ms   {peer} {other * 1e3:9.4f} ms   {mine / other:.2f}×", flush=True)
     return mine / other
 
@@ -77,14 +67,12 @@ def time_programs(kind, path, chosen):
 
 def time_minilm(kind, batch, length):
     import torch
-    from huggingface_hub import hf_hub_download
     from transformers import AutoModel
 
     import canter as ct
 
-    ids = np.random.default_rng(0).integers(1000, 30000, size=(batch, length))
-    feed = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
-    model, inputs = ct.load(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")), ct.device_put(feed, kind)
+    feed = minilm_feed(batch, length)
+    model, inputs = ct.load(minilm_path()), ct.device_put(feed, kind)
     place = "cuda" if kind == "gpu" else "cpu"
     torch.set_float32_matmul_precision("high")  # as XLA has it
     peer = AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2", use_kernels=False).eval().to(place)

@@ -9,7 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from huggingface_hub import hf_hub_download
+from suite.workloads import minilm_path
 
 SCRIPT = """
 import sys
@@ -46,7 +46,7 @@ def main():
         os.environ["PYTHONPYCACHEPREFIX"] = str(Path(folder, "bytecode"))  # an installed package has its bytecode
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
         models = {"canter": Path(folder, "minilm.canter")}
-        models["onnxruntime"] = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+        models["onnxruntime"] = minilm_path()
         command = ["compile", models["onnxruntime"], "--shape", "input_ids=1:1:32,1:64:512", "-o", models["canter"]]
         subprocess.run([sys.executable, "-m", "canter", *command], check=True, stdout=subprocess.DEVNULL)
         sources = {

@@ -65,6 +65,17 @@ def odd_attention(m):
     return functools.partial(attention, m), normal((7, 333, 40), (7, 517, 40), (7, 517, 40))
 
 
+def small_ode(m):
+    def step(y, _):
+        return y + 1e-5 * m.xp.stack([10 * (y[1] - y[0]), y[0] * (28 - y[2]) - y[1], y[0] * y[1] - 2.6 * y[2]]), y
+
+    return (lambda y: m.lax.scan(step, y, None, 20_011)[1]), normal((3,))
+
+
+def angles(m):
+    return m.xp.arctan2, normal((701, 1003), (701, 1003))
+
+
 def prepared(program, m):
     function, args = program(m)
     jitted, args = m.jit(function), m.wait(m.tree.map(m.xp.asarray, args))
@@ -84,4 +95,5 @@ def measure(program):
 
 
 PROGRAMS = lstm_grad, cnn_grad, float64_product, matrix_vector, depthwise, transpose, cumsum, argsort, odd_attention
+PROGRAMS += small_ode, angles
 CASES = {program.__name__: functools.partial(measure, program) for program in PROGRAMS}
