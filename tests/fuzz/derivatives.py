@@ -4,6 +4,8 @@ Forward mode is held to finite differences, reverse mode to forward mode, and na
 Each program is traced once, with its sizes symbolic, and run on each of its calls.
 """
 
+import functools
+
 import numpy as np
 
 import canter as ct
@@ -100,25 +102,21 @@ def _check_forward(numbers, program, calls):
         direction = [_noise(numbers, x) for x in point]
         both = ops.evaluate(forward, point + direction)
         results, tangents = both[: len(program.results)], both[len(program.results) :]
-        suspects = [np.ones(x.shape, bool) for x in results]
-        for step in STEPS:  # kinks within a step may cancel in a sum, but not alike in two steps
-            lows, middles, highs = differences(program, point, direction, step)
-            for low, middle, high, result, tangent, wrong in zip(lows, middles, highs, results, tangents, suspects):
-                assert (tangent.shape, tangent.dtype) == (result.shape, result.dtype) == (middle.shape, middle.dtype)
-                if not _varies(middle):
-                    assert np.array_equal(result, middle) and not tangent.any(), "integers changed, or have a tangent"
-                    wrong[...] = False
-                    continue
-                np.testing.assert_allclose(result, middle, 0, 1e-9 * (1 + _largest(middle)), err_msg="the results")
-                found = slope(low, middle, high, step)
-                compared += np.count_nonzero((is_smooth := np.isfinite(found)) & (found != 0))
-                if (now := is_smooth & ~(abs(tangent - found) <= tolerance(found, middle)) & wrong).any():
-                    report = f"the tangent is {tangent[now][:3]}, but differences give {found[now][:3]}"
-                wrong[...] = now
-            if not any(wrong.any() for wrong in suspects):
-                break
-        else:
-            raise AssertionError(report)
+        first, second = (functools.cache(functools.partial(differences, program, point, direction, h)) for h in STEPS)
+        for i, (result, tangent, middle) in enumerate(zip(results, tangents, first()[1], strict=True)):
+            assert (tangent.shape, tangent.dtype) == (result.shape, result.dtype) == (middle.shape, middle.dtype)
+            if not _varies(middle):
+                assert np.array_equal(result, middle) and not tangent.any(), "integers changed, or have a tangent"
+                continue
+            np.testing.assert_allclose(result, middle, 0, 1e-9 * (1 + _largest(middle)), err_msg="the results")
+            found = slope(*[each[i] for each in first()], STEPS[0])
+            compared += np.count_nonzero(np.isfinite(found) & (found != 0))
+            room = tolerance(found, middle)
+            if (wrong := np.isfinite(found) & ~(abs(tangent - found) <= room)).any():
+                # Kinks may cancel, and a jump may be centred on the point. Only a true slope is the same at two steps.
+                again = slope(*[each[i] for each in second()], STEPS[1])
+                wrong &= (abs(again - found) <= room) & ~(abs(tangent - again) <= room)
+            assert not wrong.any(), f"the tangent is {tangent[wrong][:3]}, but differences give {found[wrong][:3]}"
     return compared
 
 
