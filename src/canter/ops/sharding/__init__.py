@@ -7,7 +7,6 @@ from canter.ops.sharding.annotations import (
     global_type,
     local_type,
     manual_computation,
-    mesh_of,
     meshes_of,
     of_parameters,
     of_results,

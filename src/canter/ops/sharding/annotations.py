@@ -91,11 +91,6 @@ def meshes_of(program: Program) -> list[Mesh]:
     return list(dict.fromkeys(found))
 
 
-def mesh_of(program: Program) -> Mesh | None:
-    """The first mesh that the program mentions. A program that has one runs on XLA."""
-    return next(iter(meshes_of(program)), None)
-
-
 def _annotations(program: Program) -> list[Op]:
     return [op for op in program.walk() if op.kind is constraint or op.kind is manual_computation]
 

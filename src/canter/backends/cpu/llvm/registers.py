@@ -52,7 +52,7 @@ class Scalar(NamedTuple):
 
 
 I8, I16, I32, I64 = (Scalar.integer(bits) for bits in (8, 16, 32, 64))
-I1, U8, U16, U32, U64 = (Scalar.integer(bits, False) for bits in (1, 8, 16, 32, 64))
+I1, U8, U32, U64 = (Scalar.integer(bits, False) for bits in (1, 8, 32, 64))
 F16, F32, F64, PTR = Scalar("half", 16), Scalar("float", 32), Scalar("double", 64), Scalar("ptr", 64, False)
 
 
