@@ -215,6 +215,17 @@ def test_ties_in_pooling_go_to_the_first_whatever_the_layout(device):
     assert_array_equal(found, tangent.T[::2, 1::2])
 
 
+def test_a_long_sum_of_narrow_updates_does_not_stall(device):
+    f = ct.jit(lambda places: cnp.zeros(2, ct.bfloat16).at[places].add(1))
+    assert f(ct.device_put(np.zeros(1024, np.int32), device)).tolist() == [1024, 0]
+
+
+def test_a_scan_of_symbolic_length_may_be_empty(device):
+    info = ct.InputInfo(((0, 2, 9),), ct.float32)
+    f = ct.compile(lambda x: lax.scan(lambda s, r: (s + r, s), 1.0, x), [info], device=device)
+    assert ct.tree.map(lambda x: x.tolist(), [f(ramp(n)) for n in (0, 3)]) == [(1, []), (4, [1, 1, 2])]
+
+
 def test_short_rows_are_summed_along_any_axes(device):
     x, axes = ramp(5, 6, 3), [(0,), (2,), (0, 1), (1, 2), (0, 1, 2)]
     for found, axis in zip(ct.jit(lambda x: [*map(x.sum, axes)])(ct.device_put(x, device)), axes):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from canter import dtypes, ops
@@ -49,6 +50,18 @@ def legalize(op: Op, operands: tuple[Value, ...], attributes: dict[str, Any]) ->
     return _scatter_with_margins(operands, attributes) if op.kind is ops.scatter else None
 
 
+def _scatter(*operands: Value, update_computation: Block, **dims: Any) -> Sequence[Value]:
+    """XLA rounds a narrow float after each update, so that a long sum stalls. Such sums are made in float32."""
+    dtype = update_computation.results[0].dtype
+    is_sum = ops.combiner_kind(update_computation) is ops.add and not dims.get("unique_indices")
+    if not (is_sum and dtypes.is_a(dtype, dtypes.FLOAT) and (wide := ops.working_dtype(dtype)) != dtype):
+        return ops.scatter(*operands, update_computation=update_computation, **dims)
+    x, indices, updates = operands
+    adding = ops.combiner(ops.add, wide)
+    (total,) = ops.scatter(ops.cast(x, wide), indices, ops.cast(updates, wide), update_computation=adding, **dims)
+    return [ops.cast(total, dtype)]
+
+
 def _scatter_at_selected(x: Value, new: Value, start: Value, *, select: Block, scatter: Block, **window: Any) -> Any:
     """XLA's own op breaks ties by the layout that it has chosen for the operand, and not for the first of a window."""
     forms = zip(window["window_dimensions"], window["window_strides"], window["padding"])
@@ -61,7 +74,7 @@ def _scatter_at_selected(x: Value, new: Value, start: Value, *, select: Block, s
     (places,) = selected(x, select, window)
     indices = [ops.remainder(places / math.prod(x.shape[axis + 1 :]), x.shape[axis]) for axis in moving]
     indices = [ops.select(places < 0, -1, index) for index in indices]
-    return ops.scatter(
+    return _scatter(
         ops.broadcast_to(start, x.shape),
         ops.concatenate(*[ops.expand(index, x.rank) for index in indices], dimension=x.rank),
         new,
@@ -74,7 +87,7 @@ def _scatter_at_selected(x: Value, new: Value, start: Value, *, select: Block, s
     )[0]
 
 
-def _scatter_with_margins(operands: tuple[Value, ...], attributes: dict[str, Any]) -> list[Value] | None:
+def _scatter_with_margins(operands: tuple[Value, ...], attributes: dict[str, Any]) -> Sequence[Value]:
     """XLA drops a whole window that overhangs the input, and StableHLO only the overhang. Margins take that."""
     inputs, indices, updates = ops.split_scatter(operands)
     shape, mapped = inputs[0].shape, attributes["scatter_dims_to_operand_dims"]
@@ -82,15 +95,13 @@ def _scatter_with_margins(operands: tuple[Value, ...], attributes: dict[str, Any
     lengths = {axis: updates[0].shape[place] for axis, place in zip(kept, attributes["update_window_dims"])}
     margins = [max(lengths.get(axis, 1) - 1, 0) * (axis in mapped) for axis in range(len(shape))]
     if not any(margins):
-        return None
+        return _scatter(*operands, **attributes)
     vector_axis, shifts = attributes["index_vector_dim"], ops.constant([margins[axis] for axis in mapped], dtypes.int64)
     if vector_axis == indices.rank:
         indices = ops.expand(indices, vector_axis)
     shifts = ops.broadcast_in_dim(shifts, shape=indices.shape, broadcast_dimensions=[vector_axis])
     beyond = min(max(shape), dtypes.limits(indices.dtype)[1])  # capped there, no index wraps when it is shifted
     padded = [ops.pad_with(x, 0, margins, margins) for x in inputs]
-    results = ops.scatter(
-        *padded, ops.cast(ops.minimum(indices, beyond), dtypes.int64) + shifts, *updates, **attributes
-    )
+    results = _scatter(*padded, ops.cast(ops.minimum(indices, beyond), dtypes.int64) + shifts, *updates, **attributes)
     limits = [size + margin for size, margin in zip(shape, margins)]
     return [ops.slice(x, start_indices=margins, limit_indices=limits, strides=[1] * x.rank) for x in results]

@@ -61,9 +61,13 @@ class _Refinement(Replay):
             else:
                 self.around.append(op.kind)
                 try:
-                    if op.kind is not ops.case:
+                    if op.kind is ops.case:
+                        results = ops.case(*operands, branches=[*map(self._optional, op["branches"])])
+                    elif op.kind is ops.while_:
+                        cond, body = self.attribute(op["cond"]), self._optional(op["body"])
+                        results = ops.while_(*operands, cond=cond, body=body)
+                    else:
                         return super().copy(op)
-                    results = ops.case(*operands, branches=[self._branch(branch) for branch in op["branches"]])
                 finally:
                     self.around.pop()
         self.values.update(zip(op.results, results))
@@ -79,12 +83,13 @@ class _Refinement(Replay):
             _fail(error, ())
         return ()
 
-    def _branch(self, branch: Block) -> Block:
-        """A branch may make no sense at these sizes, which matters only if it is taken."""
+    def _optional(self, region: Block) -> Block:
+        """A branch or a loop's body may make no sense at these sizes, which matters only if it runs."""
         try:
-            return self.attribute(branch)
+            return self.attribute(region)
         except ShapeError as error:
-            return build(functools.partial(_fail, error, self.attribute(branch.result_types)))
+            failing = functools.partial(_fail, error, self.attribute(region.result_types))
+            return build(lambda *_: failing(), self.attribute(region.parameter_types))
 
 
 def _fail(error: CanterError, types: Sequence[TensorType]) -> list[Value]:
