@@ -226,6 +226,16 @@ def test_a_scan_of_symbolic_length_may_be_empty(device):
     assert ct.tree.map(lambda x: x.tolist(), [f(ramp(n)) for n in (0, 3)]) == [(1, []), (4, [1, 1, 2])]
 
 
+def test_a_slice_of_a_slice_clamps_each_start(device):
+    f = ct.jit(lambda x, i, j: lax.dynamic_slice(lax.dynamic_slice(x, (i,), (5,)), (j,), (2,)))
+    assert f(*ct.device_put((ramp(9), np.int32(1), np.int32(7)), device)).tolist() == [4, 5]
+
+
+def test_booleans_are_clamped(device):
+    low, x, high = np.indices((2, 2, 2)).astype(bool)
+    assert_array_equal(ct.jit(lax.clamp)(*ct.device_put((low, x, high), device)), np.clip(x, low, high))
+
+
 def test_short_rows_are_summed_along_any_axes(device):
     x, axes = ramp(5, 6, 3), [(0,), (2,), (0, 1), (1, 2), (0, 1, 2)]
     for found, axis in zip(ct.jit(lambda x: [*map(x.sum, axes)])(ct.device_put(x, device)), axes):

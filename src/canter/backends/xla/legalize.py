@@ -11,6 +11,7 @@ from canter.errors import UnsupportedError
 from canter.ops import collectives
 from canter.ops.sharding import constraint, manual_computation
 from canter.program import Block, Op, OpKind, Value, build, inline
+from canter.transforms.index_ranges import clamped
 from canter.transforms.mirrors import selected
 
 _DIALECTS = ("stablehlo.", "chlo.", "sdy.manual_computation", "sdy.sharding_constraint")
@@ -45,6 +46,13 @@ def legalize(op: Op, operands: tuple[Value, ...], attributes: dict[str, Any]) ->
     """A rule for ops whose sizes are known."""
     if op.kind is ops.size_tensor:
         return ops.constant(ops.evaluate_op(op.kind, [], attributes)[0])
+    if op.kind is ops.clamp and op.result.dtype == dtypes.bool_:
+        return (operands[0] | operands[1]) & operands[2]
+    if op.kind is ops.dynamic_slice:  # XLA merges a slice of a slice by adding their starts, and clamps them wrongly
+        x, *starts = operands
+        room = [size - part for size, part in zip(x.shape, attributes["slice_sizes"])]
+        starts = [clamped(start, 0, [most]) for start, most in zip(starts, room)]
+        return ops.dynamic_slice(x, *starts, **attributes)
     if op.kind is ops.select_and_scatter:
         return _scatter_at_selected(*operands, **attributes)
     return _scatter_with_margins(operands, attributes) if op.kind is ops.scatter else None
