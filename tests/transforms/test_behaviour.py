@@ -85,6 +85,10 @@ def test_a_size_that_may_be_one_is_summed_over_only_when_it_repeats():
         assert [g.tolist() for g in gradient(x, y)] == [list(each) for each in expected]
 
 
+def test_a_clamp_between_its_own_extremes_passes_every_gradient():
+    assert ct.grad(lambda x: lax.clamp(x.min(), x, x.max()).sum())(X).tolist() == [1] * len(X)
+
+
 def test_the_maximum_of_nothing_has_no_tangent():
     assert ct.jvp(lambda x: lax.reduce_max(x, [0]), (X[:0],), (X[:0],)) == (-np.inf, 0)
 

@@ -97,9 +97,9 @@ derivative(ops.maximum, lambda da, a, b, y: da * _share(a > b, a, b), lambda db,
 derivative(ops.minimum, lambda da, a, b, y: da * _share(a < b, a, b), lambda db, a, b, y: db * _share(a > b, a, b))
 derivative(
     ops.clamp,
-    lambda d, low, x, high, y: select((x < low) & (low < high), d, 0),
+    lambda d, low, x, high, y: select((x <= low) & (low < high), d, 0),
     lambda d, low, x, high, y: select((low < x) & (x < high), d, 0),
-    lambda d, low, x, high, y: select((high < x) | (high < low), d, 0),
+    lambda d, low, x, high, y: select((high <= x) | (high <= low), d, 0),
 )
 derivative(ops.atan2, lambda da, a, b, y: da * (b / (a * a + b * b)), lambda db, a, b, y: db * (-a / (a * a + b * b)))
 derivative(markers.named, lambda dx, x, y: dx)
