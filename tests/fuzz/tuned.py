@@ -97,7 +97,13 @@ def narrow_weights(g):
     if g.chance(0.8):
         scales = ops.reshape(ops.expand(_matrices(g, [blocks, columns], dtype), 1, block), shape=shape)
         weights = g.note(weights * scales, g.errors[weights] * g.magnitude(scales), ulps=2)
-    return _product(g, g.input([_size(g, 1, 1, 1, 3, 40, 200), shape[0]], dtype), weights)
+    if blocks * block > 200 or g.chance(0.6):
+        return _product(g, _matrices(g, [_size(g, 1, 1, 1, 3, 40, 200), shape[0]], dtype), weights)
+    taps = g.choice([1, blocks])  # the same weights as the kernel of a convolution
+    kernel = ops.transpose(ops.reshape(weights, shape=(taps, shape[0] // taps, columns)), permutation=(2, 1, 0))
+    x = g.input([g.choice([1, 2]), kernel.shape[1], _size(g, 9, 20)], dtype)
+    steps = {name: [g.choice([1, 2])] for name in ("window_strides", "rhs_dilation")}
+    return _convolution(g, x, g.note(kernel, g.errors[weights]), padding=[(g.randint(0, 2), 0)], **steps)
 
 
 @tuned

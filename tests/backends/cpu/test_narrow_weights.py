@@ -49,10 +49,14 @@ def test_rows_times_expanded_weights(name, target):
         np.testing.assert_allclose(run(x)[0], x @ expand(np, *weights), rtol=1e-5, atol=1e-4)
 
 
+@pytest.mark.parametrize(("channels", "dilation"), [(64, 1), (32, 2)])
 @pytest.mark.parametrize("dtype", ["int8", "int4"])
-def test_a_convolution_with_quantized_weights(dtype):
-    w, x = (RNG.normal(size=shape).astype(np.float32) for shape in ((20, 64, 3, 2), (2, 64, 9, 7)))
-    f = ct.trace(lambda w, x: ct.lax.conv(x, w, (2, 1), "SAME"), args=[w, ct.InputInfo(x.shape, x.dtype)])
+def test_a_convolution_with_quantized_weights(dtype, channels, dilation):
+    def convolve(w, x):
+        return ct.lax.conv_general_dilated(x, w, (2, 1), "SAME", rhs_dilation=(1, dilation))
+
+    w, x = (RNG.normal(size=shape).astype(np.float32) for shape in ((20, channels, 3, 2), (2, channels, 9, 7)))
+    f = ct.trace(convolve, args=[w, ct.InputInfo(x.shape, x.dtype)])
     f = ct.quantize_weights(f, dtype)
     np.testing.assert_allclose(f(x), f.evaluate(x), atol=1e-4)
 

@@ -88,6 +88,8 @@ class ProductWriter:
         left, right = both = product.left.index, product.right.index
         block = int(product.depth[-1].extent) if product.expansion else 1
         *windows, run = merged(product.depth[:-1] if product.expansion else product.depth, both) or [_ONCE]
+        if product.expansion and left.stride(run.var) != block:  # the narrow kernels read the left operand straight on
+            windows, run = [*windows, run], _ONCE
         longest = CHUNK_BYTES // (self.width * size * block)
 
         def loops(spans: Sequence[Span]) -> list[tuple[str, Any]]:

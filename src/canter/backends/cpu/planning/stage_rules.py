@@ -200,11 +200,7 @@ def _right_in_place(
 def _narrow_product(fuser: Fuser, op: Op, left: Tensor, panels: Tensor) -> list[Tensor]:
     *numbered, panel = (Var(n, size) for n, size in enumerate((*left.shape, panels.shape[0])))
     rows, depth = numbered[: op.result.rank - 1], numbered[op.result.rank - 1 :]
-
-    def is_consecutive(load: Load) -> bool:
-        return load.index.stride(depth[-1]) == 1 and _contiguous_depth(load, depth[-2:]) == extent(depth[-2:])
-
-    a = _left_operand(fuser, left, numbered, is_consecutive)
+    a = _left_operand(fuser, left, numbered, lambda load: load.index.stride(depth[-1]) == 1)
     b = Load(panels.dtype, fuser.dense(panels), position([panel, *depth[:-1]]) * sizes.product(panels.shape[-2:]))
     value, as_float, *tables = list[Expr](Argument(type.dtype) for type in op["expansion"].parameter_types)
     (weight,), lines = fuser.apply(op["expansion"], [value, as_float, *tables]), int(panels.shape[-2]) - len(tables)
