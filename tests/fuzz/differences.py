@@ -6,17 +6,8 @@ from canter import ops
 from canter.ops.evaluator import Evaluation
 from canter.program import match_symbols
 
-
-def _clamp(op, operands, slopes):
-    """At a bound the derivative is zero, unless the two bounds meet below the operand."""
-    (low, x, high), (d_low, d_x, d_high) = operands, slopes
-    inside = np.where((low < x) & (x < high), d_x, np.where((x < low) & (low < high), d_low, 0))
-    return np.where((high < x) | (high < low), d_high, inside)
-
-
 # The slope of an op's result, given its operands and their slopes.
 CONVENTIONS = {
-    ops.clamp: _clamp,
     ops.reduce_precision: lambda op, operands, slopes: ops.evaluate_op(op.kind, slopes, op.attributes)[0],
     ops.bitcast_convert: lambda op, operands, slopes: 0,
     ops.stop_gradient: lambda op, operands, slopes: 0,
