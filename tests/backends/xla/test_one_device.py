@@ -215,6 +215,15 @@ def test_ties_in_pooling_go_to_the_first_whatever_the_layout(device):
     assert_array_equal(found, tangent.T[::2, 1::2])
 
 
+def test_a_transposed_product_of_unsigned_and_signed_bytes(device):
+    def product(a, b):
+        axes = {"lhs_contracting_dimensions": [1], "rhs_contracting_dimensions": [0]}
+        return ops.transpose(ops.dot_general(a, b, dtype=ct.dtypes.int32, **axes), permutation=(1, 0))
+
+    a, b = (ramp(7, 16) + 140).astype(np.uint8), (ramp(16, 16) - 128).astype(np.int8)
+    assert_array_equal(staged(product, *ct.device_put((a, b), device)), (a.astype(np.int32) @ b).T)
+
+
 def test_a_long_sum_of_narrow_updates_does_not_stall(device):
     f = ct.jit(lambda places: cnp.zeros(2, ct.bfloat16).at[places].add(1))
     assert f(ct.device_put(np.zeros(1024, np.int32), device)).tolist() == [1024, 0]

@@ -53,6 +53,9 @@ def legalize(op: Op, operands: tuple[Value, ...], attributes: dict[str, Any]) ->
         room = [size - part for size, part in zip(x.shape, attributes["slice_sizes"])]
         starts = [clamped(start, 0, [most]) for start, most in zip(starts, room)]
         return ops.dynamic_slice(x, *starts, **attributes)
+    if op.kind in (ops.dot_general, ops.convolution) and operands[0].dtype != operands[1].dtype:
+        common = ops.accumulator_dtype(*[x.dtype for x in (*operands, op.result)])  # XLA fails on some mixed types
+        return op.kind(*[ops.cast(x, common) for x in operands], **attributes | {"dtype": op.result.dtype})
     if op.kind is ops.select_and_scatter:
         return _scatter_at_selected(*operands, **attributes)
     return _scatter_with_margins(operands, attributes) if op.kind is ops.scatter else None
