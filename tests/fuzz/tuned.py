@@ -133,11 +133,14 @@ def transposed_convolution(g):
 def attention(g):
     """Two products and the passes between them, which share one kernel."""
     heads, width, dtype = g.choice([[], [1], [3]]), g.choice([4, 16, 33, 64]), _float(g)
-    queries, keys = _size(g, 1, 9, 50, 130), _size(g, 7, 64, 130)
+    queries, keys = _size(g, 1, 9, 50, 130), _size(g, 7, 64, 130, 200, 600)
     scores = _product(g, g.input([*heads, queries, width], dtype), _matrices(g, [*heads, width, keys], dtype))
-    if g.chance(0.5):
-        row, column = (ops.iota(shape=scores.shape, dtype=dtypes.int32, iota_dimension=scores.rank - i) for i in (2, 1))
-        scores = g.note(ops.select(column <= row + g.choice([0, 5]), scores, -1e4), g.errors[scores])
+    row, column = (ops.iota(shape=scores.shape, dtype=dtypes.int32, iota_dimension=scores.rank - i) for i in (2, 1))
+    for _ in range(g.choice([0, 1, 1, 2])):  # masks, under which whole tiles are skipped
+        table = ops.broadcast_to(g.indices((scores.shape[-2], 1), 0, 100), scores.shape)
+        edge = g.choice([row, ops.cast(table, dtypes.int32)]) + g.choice([0, 5, -20, 70])
+        sides = [scores, ops.broadcast_to(ops.constant(-1e4, dtype), scores.shape)][:: g.choice([1, -1])]
+        scores = g.note(ops.select(column <= edge, *sides), g.errors[scores])
     return _product(g, softmax(g, scores, scores.rank - 1), _matrices(g, [*heads, keys, width], dtype))
 
 

@@ -19,8 +19,10 @@ WIDEST_SHUFFLE = 7  # up to this stride, loading every element and picking some 
 class StageFunction:
     """The function of one stage. `wanted` lists what it needs from the frame, as (kind, size or buffer)."""
 
-    def __init__(self, module: Module, name: str, scratch: Collection[Buffer], *more: Scalar) -> None:
-        self.code = module.function(name, None, PTR, PTR, I64, I64, PTR, I64, *more)
+    def __init__(
+        self, module: Module, name: str, scratch: Collection[Buffer], *more: Scalar, result: Scalar | None = None
+    ) -> None:
+        self.code = module.function(name, result, PTR, PTR, I64, I64, PTR, I64, *more)
         self.frame, self._words, self.first, self.end, self._scratch, self._first_row = self.code.parameters[:6]
         self.wanted: dict[tuple[str, Any], int] = {}
         self._in_scratch = scratch

@@ -5,10 +5,11 @@ The left operand is read in place through a table of row offsets, which is how c
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from enum import auto
 
 from canter.backends.cpu.codegen.micro_kernels import LINE, Sweep
-from canter.backends.cpu.llvm import I64, PTR, Module, Reg, divide
+from canter.backends.cpu.llvm import I64, PTR, Module, Reg, Scalar, divide
 from canter.backends.cpu.runtime.layout import Positions
 
 MOST_ROWS = 192
@@ -23,6 +24,8 @@ class Field(Positions):
     """The driver's arguments. Up to `LEFT` they are plain words, and from there on cells. Distances are in bytes."""
 
     EPILOGUE = auto()  # a function of a stage's parameters, then (tile, first column, columns)
+    PROBE = auto()  # 0, or a function like the epilogue, which says whether that makes any use of the tile
+    TRIMMER = auto()  # 0, or a `skipping.trimmer`
     TILE_ROWS = auto()
     WIDTH = auto()  # columns in a panel
     PANEL_BYTES = auto()  # of one step along a packed panel
@@ -124,18 +127,32 @@ class _Driver:
             b -= overlap
             sweep[Sweep.RESUMES], sweep[Sweep.AHEAD] = window.index | chunk.index, b + depth * self[Field.RIGHT_STEP]
             is_last = (window.index + 1).eq(windows) & (chunk.index + depth).eq(run)
-            b, depth = self._expand(b, depth)
+            a, b, depth = self._trim(a, count, *self._expand(b, depth))
             with code.loop(0, count, tile_rows) as tile:
-                rows = (count - tile.index).min(tile_rows)
+                rows, row = (count - tile.index).min(tile_rows), batch * self[Field.ROWS] + first_row + tile.index
                 out = self.tiles.offset(is_single.select(0, tile.index) * self[Field.PANEL_BYTES])
-                kernel = self._kernel(rows, overlap.eq(0).select(columns, self[Field.WIDTH]))
-                code.call(kernel, None, a, self.offsets.offset(tile.index, I64), b, depth, out, sweep)
+                place = (row, row + rows, self.scratch, self.scratch_row, out.offset(overlap), column, columns)
+                with code.when(self[Field.PROBE].ne(0), [code.constant(1)]) as is_used:
+                    is_used[0] = self._call_on_tile(Field.PROBE, I64, place)
+                with code.when(is_used[0].ne(0)):
+                    kernel = self._kernel(rows, overlap.eq(0).select(columns, self[Field.WIDTH]))
+                    code.call(kernel, None, a, self.offsets.offset(tile.index, I64), b, depth, out, sweep)
                 sweep[Sweep.AHEAD] += depth * sweep[Sweep.AHEAD_STEP]
                 with code.when(is_last):
-                    row = batch * self[Field.ROWS] + first_row + tile.index
-                    arguments = self.words.offset(self[Field.EPILOGUE_ARGUMENTS], I64)
-                    place = (row, row + rows, self.scratch, self.scratch_row, out.offset(overlap))
-                    code.call(self[Field.EPILOGUE].to(PTR), None, self.frame, arguments, *place, column, columns)
+                    self._call_on_tile(Field.EPILOGUE, None, place)
+
+    def _call_on_tile(self, function: Field, result: Scalar | None, place: Sequence[Reg]) -> Reg:
+        arguments = self.words.offset(self[Field.EPILOGUE_ARGUMENTS], I64)
+        return self.code.call(self[function].to(PTR), result, self.frame, arguments, *place)
+
+    def _trim(self, left: Reg, rows: Reg, right: Reg, depth: Reg) -> list[Reg]:
+        """The operands and the depth, without the ends that add nothing to these rows."""
+        with self.code.when(self[Field.TRIMMER].ne(0), [left, right, depth]) as kept:
+            ends, step = self.code.stack(16), self[Field.RIGHT_STEP]
+            ends[1] = depth
+            self.code.call(self[Field.TRIMMER].to(PTR), None, left, self.offsets, rows, right, step, ends)
+            kept[:] = left + ends[0] * self[Field.LEFT_STEP], right + ends[0] * step, ends[1] - ends[0]
+        return kept
 
     def _prefetch_step(self, rows: Reg) -> Reg:
         """While one panel is in use its tiles prefetch a share of the next each, which follows it in memory."""

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from canter.backends.cpu.codegen import narrow_kernels, numbers
+from canter.backends.cpu.codegen import narrow_kernels, numbers, skipping
 from canter.backends.cpu.codegen.elements import Point, StageFunction
 from canter.backends.cpu.codegen.micro_kernels import micro_kernel
 from canter.backends.cpu.codegen.nests import State, divides, segments, store_all, unravel, vector_loop
 from canter.backends.cpu.codegen.product_driver import CHUNK_BYTES, MOST_ROWS, Field
 from canter.backends.cpu.codegen.schedule import merged, natural_lanes
-from canter.backends.cpu.llvm import I64, PTR, Module
+from canter.backends.cpu.llvm import I1, I64, PTR, Module, Reg
 from canter.backends.cpu.planning.expressions import Buffer, Load
 from canter.backends.cpu.planning.index import Span, Var, extent
 from canter.backends.cpu.planning.stages import Product
@@ -23,6 +23,7 @@ THREADS = sizes.Symbol("threads!", 1, 2)  # the frame holds it
 BLOCK_BYTES = 384 << 10  # of the left operand, which every panel rereads
 STREAMED_ELEMENTS = 1 << 17
 ROW_MULTIPLE = 24  # of every tile's rows
+SHORT = 64  # no more columns or depth than this are too few to skip any
 
 _ONCE = Span(Var(-1, 1), 1)
 
@@ -47,6 +48,7 @@ class ProductWriter:
         fitting = BLOCK_BYTES // max(sizes.typical(depth) * self.scalar.bytes, 1)
         self.block_rows: Size = min(max(fitting // ROW_MULTIPLE, 4) * ROW_MULTIPLE, MOST_ROWS)
         self.blocks: Size = 1
+        self.masks = [] if sizes.at_most(product.columns, SHORT) else skipping.masks(product)
         row_cycles = (depth + product.epilogue.cycles + 2) * product.tile.vectors
         if by_rows:
             self.units, self.unit_cycles = product.row_count, row_cycles * product.panel.extent
@@ -117,6 +119,8 @@ class ProductWriter:
         in_scratch = product.left.buffer in scratch
         plain: dict[Field, Any] = {
             Field.EPILOGUE: name,
+            Field.PROBE: f"{name}_probe" if self.masks else 0,
+            Field.TRIMMER: skipping.trimmer(self.module, self.scalar, self.width) if self._trims(run) else 0,
             Field.TILE_ROWS: product.tile.rows,
             Field.WIDTH: self.width,
             Field.PANEL_BYTES: self.width * size,
@@ -149,27 +153,57 @@ class ProductWriter:
         fields[Field.RIGHT] = "buffer", product.right.buffer
         return [fields[field] for field in Field] + tail
 
+    def _trims(self, run: Span) -> bool:
+        """Whether to look for zeros on the left, which is cheap while a kernel has its rows in the cache."""
+        product = self.product
+        is_plain = self.scalar.is_float and not product.expansion and product.left.index.stride(run.var) == 1
+        return self.by_rows and is_plain and not sizes.at_most(run.extent, SHORT)
+
     def _epilogue(self, name: str, scratch: Collection[Buffer]) -> list[tuple[str, Any]]:
+        """Write it, and the probe if there is one. They take the same arguments."""
         stage = StageFunction(self.module, name, scratch, PTR, I64, I64)
         product, nest = self.product, self.product.epilogue
-        code, (tile, first_column, columns) = stage.code, stage.code.parameters[-3:]
-        *outer, last = merged(nest.variables[: product.epilogue_rows], nest.indices) or [_ONCE]
-        column, lanes = nest.variables[-1], min(self.lanes, natural_lanes(nest, code.target))
         results = [load for load in nest.loads if load.buffer is product.result]
         # A tile's rows lie too far apart for the processor to foresee, so each fetches the lines of the next tile.
-        accesses = [
-            x
-            for x in nest.nodes
-            if isinstance(x, Load) and x not in results and x.is_strided and x.buffer not in scratch
-        ]
-        streamed = [
-            x for x in accesses if x.index.stride(column) == 1 and sizes.typical(x.buffer.size) >= STREAMED_ELEMENTS
-        ]
         ahead = [
             Load(x.dtype, x.buffer, x.index + step * product.tile.rows)
-            for x in streamed
-            if (step := x.index.stride(last.var)) != 0
+            for x in nest.nodes
+            if isinstance(x, Load) and x not in results and x.is_strided and x.buffer not in scratch
+            if x.index.stride(nest.variables[-1]) == 1 and sizes.typical(x.buffer.size) >= STREAMED_ELEMENTS
+            if (step := x.index.stride(self._row_spans()[-1].var)) != 0
         ]
+
+        def finish(point: Point, place: Reg) -> None:
+            value = stage.code.load(place, self.scalar, point.lanes)
+            for load in ahead:
+                point.prefetch(load)
+            store_all(point.given(results, [value] * len(results)), nest)
+
+        self._over_tile(stage, finish)
+        if self.masks:
+            probe = StageFunction(self.module, f"{name}_probe", scratch, PTR, I64, I64, result=I64)
+            probe.wanted = stage.wanted
+            self._over_tile(probe, self._probe)
+            probe.code.ret(0)
+        return list(stage.wanted)
+
+    def _probe(self, point: Point, _: Reg) -> None:
+        is_used = point.code.constant(1, I1) if point.mask is None else point.mask
+        for condition, wanted in self.masks:
+            (holds,) = numbers.parts(*point.compute([condition]))
+            is_used &= holds if wanted else ~holds
+        with point.code.when(is_used.any()):
+            point.code.ret(1)
+
+    def _row_spans(self) -> list[Span]:
+        nest = self.product.epilogue
+        return merged(nest.variables[: self.product.epilogue_rows], nest.indices) or [_ONCE]
+
+    def _over_tile(self, stage: StageFunction, visit: Callable[[Point, Reg], None]) -> None:
+        """Visit each vector of a tile, with its address."""
+        nest, (*outer, last) = self.product.epilogue, self._row_spans()
+        code, (tile, first_column, columns) = stage.code, stage.code.parameters[-3:]
+        column, lanes = nest.variables[-1], min(self.lanes, natural_lanes(nest, code.target))
         with (
             segments(stage, stage.first, stage.end, last.extent, not outer) as (above, start, end),
             code.loop(start, end) as row,
@@ -178,14 +212,10 @@ class ProductWriter:
                 (above * stage.size(last.extent) - stage.first + row.index) * self.width - first_column, self.scalar
             )
 
-            def body(point: Point, _: State) -> State:
-                value = code.load(line.offset(point.values[column], self.scalar), self.scalar, point.lanes)
-                for load in ahead:
-                    point.prefetch(load)
-                return store_all(point.given(results, [value] * len(results)), nest)
+            def body(point: Point, state: State) -> State:
+                visit(point, line.offset(point.values[column], self.scalar))
+                return state
 
             point = Point(stage, unravel(stage, above, outer) | {last.var: row.index})
-            vector_loop(
-                point, column, first_column, first_column + columns, lanes, divides(lanes, product.columns), body, []
-            )
-        return list(stage.wanted)
+            is_whole = divides(lanes, self.product.columns)
+            vector_loop(point, column, first_column, first_column + columns, lanes, is_whole, body, [])
