@@ -146,8 +146,9 @@ def attention(g):
 
 @tuned
 def long_reduction(g):
-    """Long enough to be summed in blocks, or to be cut into parts along its first dimension."""
-    shape = g.choice([[_size(g, 4100, 70_000)], [131_072], [2048, 40], [520, 129], [3, _size(g, 20_000)], [260, 5, 60]])
+    """Long enough to be summed in blocks, or to be cut into parts along an outer dimension."""
+    length, row = g.choice([(4100, []), (70_001, []), (131_072, []), (2048, [40]), (521, [129]), (260, [5, 60])])
+    shape = [*g.choice([[], [], [1], [3]]), _size(g, length), *row]
     x = g.input(shape, g.choice([_float(g), _float(g), g.dtype(dtypes.INTEGER)]))
     if g.chance(0.25):
         return g.note(g.choice([ops.argmax, ops.argmin])(x, g.randrange(x.rank)))

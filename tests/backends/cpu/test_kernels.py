@@ -280,6 +280,24 @@ def test_winograd_has_a_product_for_each_point(name, points):
     assert f" {points} × [" in listing(name)
 
 
+@pytest.mark.parametrize("target", ["host", "sse2", "avx2"])
+@pytest.mark.parametrize(("usual", "row"), [(100_000, ()), (5000, (20,)), (300, (700,))])
+def test_long_reductions_of_any_length_are_done_in_parts(usual, row, target):
+    def function(xp, x):
+        return [x.sum(), x.sum(0), x.min(0), (-x).max(), x.argmax(0), x.argmin(0)]
+
+    n = ct.NamedDimension("n", 1, usual, None)
+    f = ct.trace(functools.partial(function, cnp), args=[ct.InputInfo((n, *row), ct.float32)])
+    run = native(f, target)
+    whole = ", ".join(map(str, ["n", *row]))
+    assert target == "sse2" or f"[] over [{whole}]" not in explain(f.program, target=TARGETS[target])
+    for length in (1, 9, usual - 1, 2 * usual):
+        x = np.random.default_rng(length).integers(-2, 3, (length, *row)).astype(np.float32)  # exact sums, many ties
+        for data in (x, x + 3, np.full_like(x, -np.inf)):
+            for actual, expected in zip(run(data), function(np, data), strict=True):
+                np.testing.assert_array_equal(actual, expected)
+
+
 def test_a_checkpoint_is_recomputed():
     def products(wrap):
         layer, square = wrap(lambda x, w: cnp.tanh(x @ w)), ct.InputInfo((64, 64), ct.float32)

@@ -10,7 +10,7 @@ from canter.backends.cpu.codegen import numbers
 from canter.backends.cpu.codegen.elements import Point, StageFunction
 from canter.backends.cpu.codegen.numbers import flattened, regrouped
 from canter.backends.cpu.codegen.schedule import Schedule
-from canter.backends.cpu.llvm import I1, I32, Reg, Scalar, divide
+from canter.backends.cpu.llvm import I1, I32, U64, Reg, Scalar, divide
 from canter.backends.cpu.planning.expressions import Apply
 from canter.backends.cpu.planning.index import Span, Var, extent
 from canter.backends.cpu.planning.stages import Nest
@@ -61,8 +61,8 @@ def vector_loop(
 
     def mask(index: Reg) -> Reg:
         count = (end - index).min(lanes)
-        if code.target.has_cheap_masks and 8 <= lanes <= 32:
-            return ((code.constant(1) << count) - 1).to(Scalar.integer(lanes)).view(I1)
+        if code.target.has_cheap_masks and 8 <= lanes <= 64:
+            return (code.constant(-1, U64) >> (64 - count)).to(Scalar.integer(lanes)).view(I1)
         return code.vector(range(lanes), I32) < count.to(I32)
 
     if lanes == 1 or is_whole or code.target.has_cheap_masks:
@@ -116,7 +116,9 @@ class NestWriter:
                 return self._inner(point.moved(span.var, loop.index), inner)
         lanes = self.schedule.lanes
         if self.nest.reduction and self.nest.cycles <= LIGHT:
-            lanes *= next(factor for factor in (4, 2, 1) if factor == 1 or divides(lanes * factor, *multiples))
+            is_long = sizes.typical(span.extent) >= 32 * lanes and sizes.typical(multiples[-1]) >= 4 * lanes
+            can_mask = is_long and self.code.target.has_cheap_masks
+            lanes *= next(n for n in (4, 2, 1) if n == 1 or can_mask or divides(lanes * n, *multiples))
 
         def body(point: Point, state: State) -> State:
             self._inner(point, inner)

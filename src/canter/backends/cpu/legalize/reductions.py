@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -10,14 +11,17 @@ import numpy as np
 from canter import dtypes, ops
 from canter.backends.cpu import primitives
 from canter.backends.cpu.legalize.convolutions import padded
+from canter.backends.cpu.target import Target
 from canter.ops.reductions import split_inputs
 from canter.program import Block, OpKind, Value, sizes
 
 if TYPE_CHECKING:
     from canter.backends.cpu.legalize import Legalizer
 
-SPLIT_ELEMENTS = 1 << 16  # from here on, a reduction along the first dimension is done in parts
+SPLIT_ELEMENTS = 1 << 16  # from here on, a reduction along an outer dimension is done in parts
 PART_ELEMENTS = 1 << 14
+SHORTEST_PART = 256
+FEWEST_PARTS = 8
 
 
 def _as_region_takes(operands: Sequence[Value], body: Block) -> list[Value]:
@@ -28,7 +32,9 @@ def _reduce(legalizer: Legalizer, *operands: Value, dimensions: tuple[int, ...],
     if any(x.dtype != type.dtype for x, type in zip(operands, body.parameter_types)):
         return ops.reduce(*_as_region_takes(operands, body), dimensions=dimensions, body=body)
     if (kind := ops.combiner_kind(body)) is None:
-        return None
+        inputs, starts = split_inputs(operands)
+        is_unordered = ops.is_arg_extreme(body)
+        return _in_parts(legalizer.target, inputs, starts, starts, dimensions, body) if is_unordered else None
     x, initial = operands
     if (work := ops.working_dtype(x.dtype)) != x.dtype:
         wide = ops.reduce(
@@ -41,19 +47,48 @@ def _reduce(legalizer: Legalizer, *operands: Value, dimensions: tuple[int, ...],
         and sizes.typical(sizes.product(x.shape[axis] for axis in dimensions)) >= 16
     ):
         return _extreme_by_bits(kind, x, initial, dimensions)
-    # Threads then share the rows, and the parts fuse with whatever else runs over them. The cut depends on the
-    # shape alone, so the result does not depend on the number of threads.
-    if 0 in dimensions and x.type.is_static and x.type.size >= SPLIT_ELEMENTS:
-        length, row = x.shape[0], sizes.product(x.shape[1:])
-        step = next(
-            (n for n in range(max(PART_ELEMENTS // row, 16), 7, -1) if length % n == 0 and length >= 8 * n), None
-        )
-        if step:
-            parts = ops.reduce_with(
-                kind, ops.reshape(x, shape=(length // step, step, *x.shape[1:])), [axis + 1 for axis in dimensions]
-            )
-            return ops.reduce(parts, initial, dimensions=[0], body=body)
-    return None
+    neutral = ops.constant(ops.identity(kind, x.dtype))
+    return _in_parts(legalizer.target, [x], [initial], [neutral], dimensions, body)
+
+
+def _in_parts(
+    target: Target,
+    inputs: Sequence[Value],
+    initial: Sequence[Value],
+    neutral: Sequence[Value],
+    dimensions: Sequence[int],
+    body: Block,
+) -> Any:
+    """A large reduction along an outer dimension, as many small ones and then one of their results.
+
+    Threads share the parts, which fuse with whatever else runs over the same rows. The cut depends on the shape alone,
+    so the result does not depend on the number of threads.
+    """
+    shape, axes = inputs[0].shape, sorted(dimensions)
+    usual = [sizes.typical(size) for size in shape]
+    if not axes or math.prod(usual) < SPLIT_ELEMENTS or math.prod(usual[: axes[0]]) >= FEWEST_PARTS:
+        return None
+    first, length = axes[0], shape[axes[0]]
+    longest = max(PART_ELEMENTS // math.prod(usual[first + 1 :]), 16)
+    steps = range(min(longest, usual[first] // FEWEST_PARTS), 7, -1)
+    even = next((n for n in steps if length % n == 0), None) if isinstance(length, int) else None
+    # Failing an even cut, the outer dimensions themselves are the parts; failing that, the last part is padded.
+    count = sum(math.prod(usual[axis] for axis in axes[n:]) >= SHORTEST_PART for n in range(1, len(axes)))
+    if not even and math.prod(usual[axis] for axis in axes[:count]) >= FEWEST_PARTS:
+        inner, outer = axes[count:], axes[:count]
+    elif even or (len(steps) > 8 and target.vector_bytes > 16):  # padding needs masked loads; SSE2 and NEON have none
+        # The parts are as even as can be, since a masked load beyond the buffer's last page is very slow.
+        parts = sizes.maximum(sizes.ceildiv(length, even or steps[0]), 1)
+        before, step, after = shape[:first], sizes.ceildiv(length, parts), shape[first + 1 :]
+        inputs = [
+            ops.reshape(ops.pad_to(x, (*before, parts * step, *after), fill), shape=(*before, parts, step, *after))
+            for x, fill in zip(inputs, neutral)
+        ]
+        inner, outer = [axis + 1 for axis in axes], [first]
+    else:
+        return None
+    partial = ops.reduce(*inputs, *neutral, dimensions=inner, body=body)
+    return ops.reduce(*partial, *initial, dimensions=outer, body=body)
 
 
 def _extreme_by_bits(kind: OpKind, x: Value, initial: Value, dimensions: Sequence[int]) -> Value:
