@@ -20,6 +20,8 @@ from canter.program import Size, sizes
 # A float sum adds this many terms in each lane before it adds that to the total, so its error grows far slower.
 SUM_BLOCK = 256
 LIGHT = 8  # cycles; a lighter body is bound by its accumulator's latency unless there are several
+LONG = 16  # vectors
+FEW_NODES = 40  # in a longer body, masks take little of the time and a second copy takes long to compile
 
 State = list[Reg]
 
@@ -55,8 +57,12 @@ def vector_loop(
     is_whole: bool,
     body: Callable[[Point, State], State],
     state: State,
+    peels: bool = False,
 ) -> State:
-    """Run `body` on vectors, the last of which is masked unless the range `is_whole` vectors."""
+    """Run `body` on vectors, the last of which is masked unless the range `is_whole` vectors.
+
+    Where masks are cheap every vector gets one, which halves the code, unless the loop `peels` the last off.
+    """
     code = point.code
 
     def mask(index: Reg) -> Reg:
@@ -65,7 +71,7 @@ def vector_loop(
             return (code.constant(-1, U64) >> (64 - count)).to(Scalar.integer(lanes)).view(I1)
         return code.vector(range(lanes), I32) < count.to(I32)
 
-    if lanes == 1 or is_whole or code.target.has_cheap_masks:
+    if lanes == 1 or is_whole or (code.target.has_cheap_masks and not peels):
         with code.loop(start, end, lanes, state) as loop:
             loop.carry = body(
                 point.across(var, loop.index, lanes, None if lanes == 1 or is_whole else mask(loop.index)), loop.carry
@@ -79,6 +85,10 @@ def vector_loop(
 
 def divides(count: int, *amounts: Size) -> bool:
     return all(sizes.exact_quotient(amount, count) is not None for amount in amounts)
+
+
+def _repays_peeling(nest: Nest, span: Span, lanes: int) -> bool:
+    return sizes.typical(span.extent) >= LONG * lanes and len(nest.nodes) <= FEW_NODES
 
 
 def store_all(point: Point, nest: Nest) -> State:
@@ -116,7 +126,7 @@ class NestWriter:
                 return self._inner(point.moved(span.var, loop.index), inner)
         lanes = self.schedule.lanes
         if self.nest.reduction and self.nest.cycles <= LIGHT:
-            is_long = sizes.typical(span.extent) >= 32 * lanes and sizes.typical(multiples[-1]) >= 4 * lanes
+            is_long = sizes.typical(span.extent) >= 2 * LONG * lanes and sizes.typical(multiples[-1]) >= 4 * lanes
             can_mask = is_long and self.code.target.has_cheap_masks
             lanes *= next(n for n in (4, 2, 1) if n == 1 or can_mask or divides(lanes * n, *multiples))
 
@@ -124,7 +134,8 @@ class NestWriter:
             self._inner(point, inner)
             return state
 
-        vector_loop(point, span.var, start, end, lanes, divides(lanes, *multiples), body, [])
+        peels = not self.nest.reduction and _repays_peeling(self.nest, span, lanes)
+        vector_loop(point, span.var, start, end, lanes, divides(lanes, *multiples), body, [], peels)
 
     def _inner(self, point: Point, spans: Sequence[Span]) -> None:
         if spans:
@@ -236,4 +247,5 @@ class _ReductionWriter:
             state, start = self._combine(point, state, self._narrow(partial, lanes)), middle
             if divides(wide, span.extent):
                 return state
-        return vector_loop(point, span.var, start, end, lanes, divides(lanes, span.extent), self._step, state)
+        peels = wide == lanes and _repays_peeling(self.nest, span, lanes)
+        return vector_loop(point, span.var, start, end, lanes, divides(lanes, span.extent), self._step, state, peels)
