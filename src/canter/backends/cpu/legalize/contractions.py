@@ -83,8 +83,7 @@ def _dot_general(legalizer: Legalizer, lhs: Value, rhs: Value, *, dtype: DType |
     elif is_along_depth and sizes.at_most(m, lanes := target.lanes(work.itemsize)) and sizes.typical(n) >= 4 * lanes:
         result = _swapped(_product(target, _swapped(flat(b, k, n)), _swapped(flat(a, m, k)), len(batch)))
     elif parts := _parts_of_depth(sizes.product(batch) * m * n, k):
-        a, b = ops.move_axis(flat(a, m, parts, k // parts), len(batch), len(batch) + 1), flat(b, parts, k // parts, n)
-        result = ops.reduce_with(ops.add, _product(target, a, b, len(batch) + 1), [len(batch)])
+        result = _summed_in_parts(target, flat(a, m, k), flat(b, k, n), parts)
     else:
         result = _product(target, a, flat(b, *depth, n), len(batch))
     return ops.cast(flat(result, *rows, *columns), dtype)
@@ -101,9 +100,23 @@ def _swapped(x: Value) -> Value:
 
 def _parts_of_depth(results: Size, depth: Size) -> int | None:
     """Threads share a product's results, so one with few of them and a great depth is summed in parts."""
-    if not isinstance(depth, int) or not sizes.at_most(results, FEW_RESULTS):
+    counts = range(min(sizes.typical(depth) // SHORTEST_PART, 32), 1, -1)
+    if not counts or not sizes.at_most(results, FEW_RESULTS):
         return None
-    return next((parts for parts in range(min(depth // SHORTEST_PART, 32), 1, -1) if depth % parts == 0), None)
+    return next((parts for parts in counts if sizes.exact_quotient(depth, parts) is not None), counts[0])
+
+
+def _summed_in_parts(target: Target, left: Value, right: Value, parts: int) -> Value:
+    """Of [batch..., rows, depth] and [batch..., depth, columns]. What the even parts leave over is summed apart."""
+    (*batch, rows, depth), columns, axis = left.shape, right.shape[-1], left.rank - 2
+    step = sizes.floordiv(depth, parts)
+    a = ops.reshape(ops.slice_axis(left, axis + 1, 0, parts * step), shape=(*batch, rows, parts, step))
+    b = ops.reshape(ops.slice_axis(right, axis, 0, parts * step), shape=(*batch, parts, step, columns))
+    total = ops.reduce_with(ops.add, _product(target, ops.move_axis(a, axis, axis + 1), b, axis + 1), [axis])
+    if parts * step == depth:
+        return total
+    rest = ops.slice_axis(left, axis + 1, parts * step, depth), ops.slice_axis(right, axis, parts * step, depth)
+    return total + _multiply_and_sum(*rest, axis, 1, 1)
 
 
 def _product(target: Target, left: Value, right: Value, batch: int, group: int = 1) -> Value:

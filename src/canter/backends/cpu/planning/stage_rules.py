@@ -176,24 +176,25 @@ def _product(fuser: Fuser, op: Op, left: Tensor, panels: Tensor) -> list[Tensor]
     batch, rows, (*depth, panel, lane) = numbered[:count], numbered[count:outer], numbered[outer:]
     shortest = min(SHORTEST_DEPTH, sizes.typical(extent(depth)))
     a = _left_operand(fuser, left, numbered[:-2], lambda load: _contiguous_depth(load, depth) >= shortest)
-    has_few_rows = sizes.typical(extent(rows)) <= FEW_ROWS
-    in_place = _right_in_place(fuser, panels, batch, depth, panel, lane) if has_few_rows else None
+    in_place = _right_in_place(fuser, panels, (batch, rows, depth), panel, lane)
     b = in_place or Load(panels.dtype, fuser.dense(panels), position([*batch, panel, *depth, lane]))
     b = Load(b.dtype, b.buffer, b.index - Index.of(lane))
     return _add_product(fuser, op, (batch, rows, depth), panel, a, b, group=op["group"], is_packed=not in_place)
 
 
-def _right_in_place(
-    fuser: Fuser, panels: Tensor, batch: Sequence[Var], depth: Sequence[Var], panel: Var, lane: Var
-) -> Load | None:
-    """The operand that the panels are made from, if its columns are consecutive and fill at least one."""
-    if not (panels.op and panels.op.kind is primitives.pack and sizes.at_most(lane.extent, panels.inputs[0].shape[-1])):
+def _right_in_place(fuser: Fuser, panels: Tensor, loops: Sequence[Sequence[Var]], panel: Var, lane: Var) -> Load | None:
+    """The operand that the panels are made from, if few rows read it or if it already lies as one panel does."""
+    (batch, rows, depth), is_packing = loops, panels.op and panels.op.kind is primitives.pack
+    if not (is_packing and sizes.at_most(lane.extent, panels.inputs[0].shape[-1])):
         return None
-    fuser.settle(source := panels.inputs[0])
-    load = _strided_load(source, (*map(Index.of, [*batch, *depth]), position([panel, lane])))
+    if has_few_rows := sizes.typical(extent(rows)) <= FEW_ROWS:
+        fuser.settle(panels.inputs[0])
+    load = _strided_load(panels.inputs[0], (*map(Index.of, [*batch, *depth]), position([panel, lane])))
     if load is None or load.index.stride(lane) != 1:
         return None
-    return load if all(var.extent == 1 or sizes.at_most(1, load.index.stride(var)) for var in depth) else None
+    steps = [load.index.stride(var) for var in depth if var.extent != 1]
+    is_usable = has_few_rows or (panel.extent == 1 and steps == [lane.extent])
+    return load if is_usable and all(sizes.at_most(1, step) for step in steps) else None
 
 
 @staged(primitives.narrow_product)
