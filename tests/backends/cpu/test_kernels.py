@@ -28,6 +28,7 @@ class Case(NamedTuple):
     sizes: Any = SIZES  # of n and m
     is_numpy: bool = True  # otherwise the evaluator is the oracle
     error: float = 2e-6  # of float32 results, relative to the largest
+    usual: int = 32  # the `opt` of n and m
 
 
 def evaluated(function, arrays, sizes=SIZES, **more):
@@ -96,6 +97,7 @@ CASES = {
     "product with weights": product("float32[n,45] !float32[45,100]"),
     "product with one column": product("float32[n,m] float32[m]"),
     "product with one row": product("float32[1,70] !float32[70,131]", [()]),
+    "one row by a symbolic width": product("float32[n] float32[n,m]", EMPTY),
     "product of depth 2": product("float32[n,2] float32[2,m]"),
     "deep product": product("float32[n,4099] !float32[4099,35]", [(1,), (13,)]),
     "symbolically deep product": product("float32[7,n] float32[n,35]", [(1,), (1025,), (5000,)]),
@@ -108,6 +110,16 @@ CASES = {
     "points by a small matrix": product("float32[n,3] float32[3,3]"),
     "few rows by a transpose": Case(lambda xp, a, b: a @ b.mT, "float32[2,3,m] float32[2,70,m]"),
     "product summed in parts": Case(lambda xp, a, b: a.T @ b, "float32[6150,7] float32[6150,20]", [()]),
+    "product summed in uneven parts": Case(lambda xp, a: a.T @ a, "float32[6151,32]", [()]),
+    "product of symbolic depth in parts": Case(
+        lambda xp, a, b: a.mT @ b, "float32[2,n,7] float32[2,n,32]", [(0,), (2,), (6151,)], usual=5000
+    ),
+    "sizes that may broadcast": Case(
+        lambda xp, a, b, c: [a * b, (a > 0) & c, (a * b).sum(1)],
+        "float32[3,n] float32[3,m] bool[m]",
+        [(1, 1), (1, 700), (700, 1), (37, 37), (700, 700)],
+        usual=512,
+    ),
     "product with epilogue": Case(
         lambda xp, x, w, b: xp.maximum(x @ w + b, 0), "float32[n,40] !float32[40,50] !float32[50]"
     ),
@@ -178,7 +190,7 @@ def traced(name):
     """The case's `Function`, and for each of its sizes the inputs and the right results."""
     case, rng = CASES[name], np.random.default_rng(0)
     least = min([1, *(size for sizes in case.sizes for size in sizes)])
-    symbols = {letter: ct.NamedDimension(letter, least, 32, None) for letter in "nm"}
+    symbols = {letter: ct.NamedDimension(letter, least, case.usual, None) for letter in "nm"}
     args = []
     for mark, dtype, shape in re.findall(r"(!?)(\w+)\[(.*?)\]", case.arrays):
         shape = tuple(symbols.get(size) or int(size) for size in shape.split(","))

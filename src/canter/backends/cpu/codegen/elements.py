@@ -11,7 +11,7 @@ from canter.backends.cpu.codegen.transposing import transposer
 from canter.backends.cpu.llvm import I1, I32, I64, PTR, U8, Module, Reg, Scalar, divide, floor_divide
 from canter.backends.cpu.planning.expressions import Apply, Buffer, Constant, Expr, Load, Position, Within, walk
 from canter.backends.cpu.planning.index import Index, Part, Var
-from canter.program import Size
+from canter.program import Size, sizes
 
 WIDEST_SHUFFLE = 7  # up to this stride, loading every element and picking some beats a gather
 
@@ -172,6 +172,7 @@ class Point:
 
     def _load(self, node: Load, is_constant: bool) -> Element:
         (pointers, step, mask), scalar, lanes = self._places(node), _stored_as(node), self.lanes
+        base, stride, spread = self.address(node.index)
 
         def one(pointer: Reg) -> Reg:
             if step == 0:
@@ -180,6 +181,13 @@ class Point:
             if step == -1:
                 start = pointer.offset(1 - lanes, scalar)
                 return _reversed(self.code.load(start, scalar, lanes, _reversed(mask), is_constant))
+            if step is None and spread is None and is_usually_one(stride) and node.dtype.kind != "c":
+                is_one, start = self.stage.size(stride).eq(1), self.stage.pointer(node.buffer).offset(base, scalar)
+                with self.code.when(is_one, [self.code.constant(0, scalar, lanes)]) as loaded:
+                    loaded[0] = self.code.load(start, scalar, lanes, mask)
+                with self.code.when(~is_one, loaded, is_rare=True) as loaded:
+                    loaded[0] = self.code.load(pointer, scalar, lanes, mask)
+                return loaded[0]
             if step in (None, 1):
                 return self.code.load(pointer, scalar, lanes, mask, is_constant)
             result = self.code.constant(0, scalar, lanes)
@@ -231,6 +239,11 @@ class Point:
             else:
                 for start, places, wanted in self._spaced(pointer, scalar, mask, step):
                     self.code.store(start, value.shuffle([place // step for place in places]), wanted)
+
+
+def is_usually_one(stride: Size) -> bool:
+    """As it is along a size that is broadcast if it turns out to be 1."""
+    return sizes.typical(stride) == 1
 
 
 def _stored_as(node: Load) -> Scalar:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from canter import dtypes
-from canter.backends.cpu.codegen.elements import WIDEST_SHUFFLE
+from canter.backends.cpu.codegen.elements import WIDEST_SHUFFLE, is_usually_one
 from canter.backends.cpu.planning.expressions import Expr, Load
 from canter.backends.cpu.planning.index import Index, Part, Span, Var, extent
 from canter.backends.cpu.planning.stages import Nest
@@ -70,6 +70,11 @@ class Schedule:
         return sizes.ceildiv(extent(self.loops[self.shared :] + self.reduced) * self.cycles, 16)
 
 
+def _is_near(stride: Size) -> bool:
+    """Whether lanes this far apart are loaded without a gather."""
+    return stride in range(-1, WIDEST_SHUFFLE + 1) or is_usually_one(stride)
+
+
 def _squares(nest: Nest, vector: Span, others: Sequence[Span], lanes: int) -> tuple[Var | None, list[Load]]:
     """Loads that are scattered along the vector loop but consecutive along one of the others."""
     if nest.reduction or nest.ordered or lanes < 4:
@@ -80,12 +85,7 @@ def _squares(nest: Nest, vector: Span, others: Sequence[Span], lanes: int) -> tu
             guard.stride(var) == 0 for guard in load.guards
         )
         is_movable = load.dtype.kind not in "bc" and load.buffer not in nest.writes
-        return (
-            is_plain
-            and is_movable
-            and load.index.stride(var) == 1
-            and load.index.stride(vector.var) not in range(-1, WIDEST_SHUFFLE + 1)
-        )
+        return is_plain and is_movable and load.index.stride(var) == 1 and not _is_near(load.index.stride(vector.var))
 
     for span in others:
         if (
@@ -113,7 +113,7 @@ def _access_cycles(nest: Nest, var: Var, lanes: int, squares: Sequence[Load]) ->
             continue
         irregular = any(depends(term.index) if isinstance(term, Part) else term in varies for term in node.index.terms)
         stride = node.index.stride(var)
-        is_near = not irregular and isinstance(stride, int) and -1 <= stride <= WIDEST_SHUFFLE
+        is_near = not irregular and _is_near(stride)
         if node in squares:
             each: float = 6
         else:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 FEW_RESULTS = 48 * 64  # two blocks of rows of one panel
 SHORTEST_PART = 2048
+WIDEST_PANEL = 64
 
 
 def summed_in(lhs: Value, rhs: Value, dtype: DType) -> DType:
@@ -60,6 +61,7 @@ def _dot_general(legalizer: Legalizer, lhs: Value, rhs: Value, *, dtype: DType |
     is_fixed, target = legalizer.is_fixed(rhs), legalizer.target
     # Packing an operand that lies along the depth transposes it, which a few rows do not repay.
     is_along_depth = _innermost_axis(rhs) in right_sum[-1:] and not is_fixed
+    may_be_thin = not isinstance(n, int) and not sizes.at_most(WIDEST_PANEL, n)  # so it cannot be read in place
     is_tiny = sizes.at_most(k, 2) or (sizes.at_most(n, 4) and (sizes.at_most(m * n, 16) or sizes.at_most(k, 4)))
     is_bytes = work == int32 and dtype != dtypes.bool_ and {lhs.dtype, rhs.dtype} <= {int8, uint8} and not target.is_arm
     is_narrow = not is_bytes and narrow_weights.is_widened(b)
@@ -76,7 +78,7 @@ def _dot_general(legalizer: Legalizer, lhs: Value, rhs: Value, *, dtype: DType |
         and (narrow := narrow_weights.product(target, a, ops.reshape(b, shape=(k, n)), len(depth)))
     ):
         result = narrow
-    elif n == 1 or is_tiny or (m == 1 and not is_bytes and (is_narrow or is_along_depth)):
+    elif n == 1 or is_tiny or (m == 1 and not is_bytes and (is_narrow or is_along_depth or may_be_thin)):
         result = _multiply_and_sum(a, b, len(batch), len(rows), len(columns))
     elif is_bytes:
         result = _byte_product(target, flat(left, *rows, k), flat(right, k, n))
