@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from canter.backends.cpu.codegen import arithmetic, numbers
@@ -146,8 +146,12 @@ class Point:
             first &= test
         return first
 
-    def _places(self, node: Load) -> tuple[list[Reg], Any, Reg | None]:
-        """For each part of an element, a pointer or a vector of them; the step between lanes; and which are wanted."""
+    def _places(self, node: Load, spare: Callable[[int], Reg]) -> tuple[list[Reg], Any, Reg | None]:
+        """For each part of an element, a pointer or a vector of them; the step between lanes; and which are wanted.
+
+        An access that guards rule out goes to `spare` memory instead: even with every lane masked, one that strays to a
+        page that is not mapped takes hundreds of cycles.
+        """
         scalar, count = _stored_as(node), 1 + (node.dtype.kind == "c")
         (base, stride, spread), inside = self.address(node.index), self._within(node.guards) if node.guards else None
         step: Size | None
@@ -156,9 +160,12 @@ class Point:
         if spread is not None or step not in (-1, 0, 1, *range(2, WIDEST_SHUFFLE + 1 if can_shuffle else 0)):
             offsets = self._lanes_of(Address(self.code.constant(0), stride, spread), I64)
             pointer, step = pointer.offset(offsets * count, scalar), None
+        if inside is not None and step is not None:
+            vector = self.lanes * scalar.bytes
+            is_wanted = inside if step or self.mask is None or inside.lanes == 1 else inside & self.mask
+            pointer = is_wanted.any().select(pointer, spare((WIDEST_SHUFFLE + 2) * vector).offset(vector))
+            inside = None if inside.lanes == 1 else inside
         mask = inside if self.mask is None else self.mask if inside is None else inside & self.mask
-        if step == 0:  # at least one lane of a loop is always in range
-            mask = None if inside is None or mask is None else inside if inside.lanes == 1 else mask.any()
         return [pointer.offset(part, scalar) for part in range(count)], step, mask
 
     def _spaced(self, pointer: Reg, scalar: Scalar, mask: Reg | None, step: int) -> Iterator[tuple[Reg, range, Reg]]:
@@ -171,13 +178,12 @@ class Point:
             yield pointer.offset(start, scalar), places, wanted.shuffle(picks, self.code.constant(0, I1, lanes))
 
     def _load(self, node: Load, is_constant: bool) -> Element:
-        (pointers, step, mask), scalar, lanes = self._places(node), _stored_as(node), self.lanes
+        (pointers, step, mask), scalar, lanes = self._places(node, self.code.zeros), _stored_as(node), self.lanes
         base, stride, spread = self.address(node.index)
 
         def one(pointer: Reg) -> Reg:
             if step == 0:
-                readable = pointer if mask is None else mask.select(pointer, self.stage.frame)
-                return self.code.load(readable, scalar, constant=is_constant)
+                return self.code.load(pointer, scalar, constant=is_constant)
             if step == -1:
                 start = pointer.offset(1 - lanes, scalar)
                 return _reversed(self.code.load(start, scalar, lanes, _reversed(mask), is_constant))
@@ -227,11 +233,11 @@ class Point:
 
     def store(self, node: Load, element: Element) -> None:
         self.compute(list(node.children))
-        (pointers, step, mask), scalar, lanes = self._places(node), _stored_as(node), self.lanes
+        (pointers, step, mask), scalar, lanes = self._places(node, self.code.stack), _stored_as(node), self.lanes
         for pointer, part in zip(pointers, parts(element)):
             value = part.to(scalar).splat(lanes)
             if step == 0:
-                self.code.store(pointer if mask is None else mask.select(pointer, self.code.stack(16)), value)
+                self.code.store(pointer, value)
             elif step == -1:
                 self.code.store(pointer.offset(1 - lanes, scalar), _reversed(value), _reversed(mask))
             elif step in (None, 1):

@@ -142,6 +142,12 @@ class Function:
         self._allocations.append(f"{slot.name} = alloca [{size} x i8], align {min(64, 1 << (size - 1).bit_length())}")
         return slot
 
+    def zeros(self, size: int) -> Reg:
+        """So many bytes that can only be read."""
+        name = f"zeros_{size}"
+        self.declarations[name] = f"@{name} = private constant [{size} x i8] zeroinitializer, align 64"
+        return Reg(self, f"@{name}", PTR)
+
     def load(
         self, pointer: Reg, scalar: Scalar, lanes: int = 1, mask: Reg | None = None, constant: bool = False
     ) -> Reg:
