@@ -55,3 +55,16 @@ def test_einsum_multiplies_a_chain_from_its_vector(count):
     matrices = [part for n in range(count - 1) for part in (np.eye(50), [n, n + 1])]
     path, cost = cnp.einsum_path(*matrices, np.ones(50), [count - 1])
     assert (len(path), cost.split()[0]) == (count - 1, str(2500 * (count - 1)))
+
+
+def test_a_signal_that_may_be_long_is_not_made_the_kernel():
+    f = ct.trace(lambda x: cnp.convolve(x, np.ones(99, np.float32)), [ct.InputInfo(((1, 8, None),), ct.float32)])
+    [convolution] = [op for op in f.program.ops if op.kind.name == "stablehlo.convolution"]
+    assert convolution.operands[1].shape == (1, 1, 99)
+
+
+def test_a_quantile_of_far_more_elements_than_usual_is_exact():
+    f = ct.trace(lambda x: cnp.quantile(x, 1.0, method="lower"), [ct.InputInfo(((1, 8, None),), ct.float32)])
+    x = np.zeros(2**24 + 2, np.float32)
+    x[-1] = 1
+    assert f.evaluate(x) == 1

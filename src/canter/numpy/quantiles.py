@@ -23,13 +23,16 @@ from canter.numpy.sorting import argsort, sort
 from canter.program import sizes
 
 _METHODS = ("linear", "lower", "higher", "midpoint", "nearest", "inverted_cdf")
+_COUNTABLE = 1 << 24  # beyond this, float32 skips some places
 
 
 def _interpolated(rows: Array, q: Array, method: str, skips_nan: bool) -> Array:
     """Quantiles along the last axis of sorted rows."""
     length = rows.sizes[-1]
     last = ((~isnan(rows)).sum(-1, keepdims=True) if skips_nan else full((), length)) - 1
-    place = q * convert(last, dtypes.float64 if sizes.typical(length) >> 24 else q.dtype)  # float32 would skip some
+    place = q * convert(last, q.dtype)
+    if not sizes.at_most(length, _COUNTABLE):
+        place = either(last < _COUNTABLE, convert(place, dtypes.float64), q * convert(last, dtypes.float64))
 
     def at(place: Array) -> Array:
         index = convert(place, last.dtype)

@@ -33,7 +33,8 @@ def _convolve(a: Value, b: Value, mode: str, is_correlation: bool, options: tupl
         "valid": (short - 1, long - short + 1),
     }
     start, length = parts[mode]
-    a, b = (b, a) if sizes.typical(a.shape[0]) < sizes.typical(b.shape[0]) else (a, b)
+    # The time grows as the square of the kernel's length, so that is the vector that is less likely to be long.
+    a, b = sorted((a, b), key=lambda x: -sizes.typical(x.shape[0]) * min(sizes.bounds(x.shape[0])[1], 1 << 20))
     result = ops.convolution(
         ops.reshape(a, shape=(1, 1, *a.shape)),
         ops.reshape(ops.reverse(b, dimensions=[0]), shape=(1, 1, *b.shape)),
