@@ -249,7 +249,7 @@ class Point:
 
 def is_usually_one(stride: Size) -> bool:
     """As it is along a size that is broadcast if it turns out to be 1."""
-    return sizes.typical(stride) == 1
+    return sizes.bounds(stride) == (0, 1)
 
 
 def _stored_as(node: Load) -> Scalar:

@@ -16,6 +16,8 @@ from canter.backends.cpu.target import Target
 from canter.program import Size, sizes
 
 LAUNCH_CYCLES = 2000  # with its share of a call
+LARGE = 256
+CLOSE = 1.05  # choices that are this near the best are as good
 
 
 class Rows(NamedTuple):
@@ -43,6 +45,11 @@ def merged(variables: Sequence[Var], indices: Sequence[Index], apart: Sequence[V
 def _smallest_likely(size: Size) -> int:
     """A size with no declared `opt`, such as a batch, may well be 1 in every call."""
     return max(sizes.fold(size, lambda symbol: max(symbol.min or 1, symbol.opt or 1)), 0)
+
+
+def _largest_likely(size: Size) -> int:
+    """A size may be large in some calls, however small its `opt` is."""
+    return max(sizes.fold(size, lambda symbol: max(symbol.opt or 0, min(symbol.max or LARGE, LARGE))), 0)
 
 
 def natural_lanes(nest: Nest, target: Target) -> int:
@@ -155,10 +162,12 @@ def schedule(nest: Nest, target: Target, rows: Rows | None) -> Schedule:
         times = [cycles(span, guess) * guess(extent(loops + reduced)) + LAUNCH_CYCLES for span in candidates]
         return [time / min(times) for time in times]
 
-    # Of the sizes that the stage may well have, each choice is judged by those that suit it least.
+    # Of the sizes that the stage may well have, each choice is judged by those that suit it least. Where that
+    # hardly tells them apart, as when those sizes are tiny, larger ones decide.
     candidates = [*reversed(free + (reduced if reduction and reduction.is_unordered else [])), None]
     worst = list(map(max, slowdowns(sizes.typical), slowdowns(_smallest_likely)))
-    best = candidates[worst.index(min(worst))]
+    close = [n for n, slowdown in enumerate(worst) if slowdown <= CLOSE * min(worst)]
+    best = candidates[min(close, key=list(zip(slowdowns(_largest_likely), worst)).__getitem__)]
     if best in reduced:
         reduced = [*(span for span in reduced if span != best), best]
     vector, lanes = (best.var, lanes_for(best)) if best else (None, 1)
