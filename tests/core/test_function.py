@@ -233,3 +233,9 @@ def test_a_donated_argument_is_used_up_and_nothing_else_changes():
     assert (state.is_deleted(), x.tolist(), borrowed.tolist()) == (True, [1, 1, 1], [1, 1, 1])
     with pytest.raises(ct.ArgumentError, match="no input named 'y'"):
         step.with_donation("y")
+
+
+def test_an_example_array_mistaken_for_an_input_is_explained():
+    x = np.ones(3, np.float32)
+    with pytest.raises(ct.ArgumentError, match=r"(?s)0 inputs.*becomes a weight.*InputInfo"):
+        ct.trace(lambda x: x * 2, args=[x])(x)

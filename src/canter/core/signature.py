@@ -65,7 +65,8 @@ class Parameters:
             problem = f"missing input{'s' * (len(missing) > 1)} {', '.join(map(repr, missing))}"
         else:
             return [*args, *map(kwargs.get, rest)]
-        raise ArgumentError(problem, hint=f"The inputs are: {', '.join(map(repr, names)) or 'none'}.")
+        without = "An array given to `trace` or `compile` becomes a weight. Give an `InputInfo` to declare an input."
+        raise ArgumentError(problem, hint=f"The inputs are: {', '.join(map(repr, names))}." if names else without)
 
     def check(self, leaves: Sequence[Any]) -> tuple[list[Any], dict[Symbol, Size]]:
         """The leaves as arrays, and the size that each symbol takes. Raises unless every leaf fits its type."""
