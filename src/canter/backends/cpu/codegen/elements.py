@@ -242,6 +242,9 @@ class Point:
                 self.code.store(pointer.offset(1 - lanes, scalar), _reversed(value), _reversed(mask))
             elif step in (None, 1):
                 self.code.store(pointer, value, mask)
+            elif mask is None and not self.code.target.has_cheap_masks:  # AMD takes 20 cycles for AVX2's masked store
+                for lane in range(lanes):
+                    self.code.store(pointer.offset(lane * step, scalar), value.shuffle([lane]))
             else:
                 for start, places, wanted in self._spaced(pointer, scalar, mask, step):
                     self.code.store(start, value.shuffle([place // step for place in places]), wanted)

@@ -16,6 +16,7 @@ from canter.backends.cpu.target import Target
 from canter.program import Size, sizes
 
 LAUNCH_CYCLES = 2000  # with its share of a call
+MASKED_STORE_CYCLES = 20  # without AVX-512
 LARGE = 256
 CLOSE = 1.05  # choices that are this near the best are as good
 
@@ -156,7 +157,9 @@ def schedule(nest: Nest, target: Target, rows: Rows | None) -> Schedule:
         length = max(guess(span.extent), 1)
         if rows and shared and span == loops[shared - 1]:
             length = min(length, rows.block * max(guess(extent(loops[:shared])) // max(guess(rows.extent), 1), 1))
-        return (-(-length // lanes_for(span)) * vector_cycles(span) + (8 if span in reduced else 0)) / length
+        is_ragged = length % lanes_for(span) and not target.has_cheap_masks
+        end = 8 if span in reduced else MASKED_STORE_CYCLES * len(nest.stores) if is_ragged else 0
+        return (-(-length // lanes_for(span)) * vector_cycles(span) + end) / length
 
     def slowdowns(guess: Callable[[Size], int]) -> list[float]:
         times = [cycles(span, guess) * guess(extent(loops + reduced)) + LAUNCH_CYCLES for span in candidates]
