@@ -76,6 +76,14 @@ def angles(m):
     return m.xp.arctan2, normal((701, 1003), (701, 1003))
 
 
+def shifted(m):
+    return (lambda x: m.xp.concatenate([m.xp.roll(x, 5003), -x])), normal((500_009,))
+
+
+def causal_attention(m):
+    return functools.partial(m.nn.dot_product_attention, is_causal=True), normal(*[(1, 777, 6, 40)] * 3)
+
+
 def prepared(program, m):
     function, args = program(m)
     jitted, args = m.jit(function), m.wait(m.tree.map(m.xp.asarray, args))
@@ -95,5 +103,5 @@ def measure(program):
 
 
 PROGRAMS = lstm_grad, cnn_grad, float64_product, matrix_vector, depthwise, transpose, cumsum, argsort, odd_attention
-PROGRAMS += small_ode, angles
+PROGRAMS += small_ode, angles, shifted, causal_attention
 CASES = {program.__name__: functools.partial(measure, program) for program in PROGRAMS}

@@ -36,4 +36,18 @@ def mlp():
     return measure(compiled((1, 50, 1024)), compiled(50))
 
 
-CASES = {"minilm": minilm, "mlp": mlp}
+def statistics():
+    def correlation(x, y):
+        x, y = x - x.mean(0), y - y.mean(0)
+        return (x * y).sum(0) / (x.std(0) * y.std(0))
+
+    arrays = normal((32_000, 20), (32_000, 20))
+
+    def compiled(rows):
+        function = ct.compile(correlation, args=[ct.InputInfo((rows, 20), ct.float32) for _ in arrays])
+        return lambda: function(*arrays)
+
+    return measure(compiled((1, 32_000, None)), compiled(32_000))
+
+
+CASES = {"minilm": minilm, "mlp": mlp, "statistics": statistics}

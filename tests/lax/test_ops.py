@@ -178,3 +178,20 @@ def test_print_shows_values_from_compiled_code(capsys):
 def test_arrays_have_operators_where_only_lax_is_imported():
     script = "from canter import lax; assert lax.add(1.0, 2.0) + 1 == 4"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_a_long_associative_scan_of_symbolic_length_and_its_gradient():
+    def total(module, a, b):
+        _, states = module.lax.associative_scan(lambda x, y: (x[0] * y[0], x[1] * y[0] + y[1]), (a, b))
+        return (states * b).sum(), states
+
+    def with_gradient(module, a, b):
+        return module.grad(lambda *xs: total(module, *xs), (0, 1), has_aux=True)(a, b)
+
+    info = ct.InputInfo((ct.NamedDimension("n", 1, 2000, None), 3), ct.float32)
+    f = ct.compile(lambda a, b: with_gradient(ct, a, b), args=[info, info])
+    for length in (1, 2, 7, 48, 131):
+        a, b = np.random.default_rng(length).uniform(-1, 1, (2, length, 3)).astype(np.float32)
+        expected = jax.jit(lambda a, b: with_gradient(jax, a, b))(a, b)
+        for ours, theirs in zip(ct.tree.leaves(f(a, b)), jax.tree.leaves(expected), strict=True):
+            np.testing.assert_allclose(ours, theirs, atol=1e-5)
