@@ -41,6 +41,19 @@ def slope(low, middle, high, step):
     return np.where(abs(high - 2 * middle + low) / step < tolerance(central, middle), central, np.nan)
 
 
+def _conventional_slope(op, below, operands, above, step):
+    """NaN at a kink, even one so slight that it shows only once the convention has rounded the slopes."""
+    left, central, right = (
+        CONVENTIONS[op.kind](op, operands, slopes)
+        for slopes in (
+            [(middle - low) / step for low, middle in zip(below, operands)],
+            [slope(*each, step) for each in zip(below, operands, above)],
+            [(high - middle) / step for middle, high in zip(operands, above)],
+        )
+    )
+    return np.where(abs(right - left) < tolerance(central, operands[0]), central, np.nan)
+
+
 def _moved(arrays, slopes, step):
     return [np.asarray(x + step * dx) if x.dtype.kind in "fc" else x for x, dx in zip(arrays, slopes)]
 
@@ -53,7 +66,7 @@ def differences(program, point, direction, step):
     for _ in range(len(values) + 1):  # each round settles at least the first slope that was wrong
         low, high = (_Run(program, _moved(point, direction, h), _moved(values, slopes, h)) for h in (-step, step))
         before, slopes = slopes, [
-            CONVENTIONS[op.kind](op, operands, [slope(*each, step) for each in zip(below, operands, above)])
+            _conventional_slope(op, below, operands, above, step)
             for (op, operands, _), (_, below, _), (_, above, _) in zip(middle.noted, low.noted, high.noted)
         ]  # fmt: skip
         if all(np.allclose(a, b, 0, 0, equal_nan=True) for a, b in zip(before, slopes)):
