@@ -177,9 +177,18 @@ class Point:
             picks = [lanes if place % step else place // step for place in places]
             yield pointer.offset(start, scalar), places, wanted.shuffle(picks, self.code.constant(0, I1, lanes))
 
+    def _load_usually_consecutive(self, node: Load, base: Reg, stride: Size, pointers: Reg, mask: Reg | None) -> Reg:
+        """A plain load if the stride turns out to be 1, and otherwise a gather."""
+        scalar, lanes = _stored_as(node), self.lanes
+        is_one, start = self.stage.size(stride).eq(1), self.stage.pointer(node.buffer).offset(base, scalar)
+        with self.code.when(is_one, [self.code.constant(0, scalar, lanes)]) as loaded:
+            loaded[0] = self.code.load(start, scalar, lanes, mask)
+        with self.code.when(~is_one, loaded, is_rare=True) as loaded:
+            loaded[0] = self.code.load(pointers, scalar, lanes, mask)
+        return loaded[0]
+
     def _load(self, node: Load, is_constant: bool) -> Element:
         (pointers, step, mask), scalar, lanes = self._places(node, self.code.zeros), _stored_as(node), self.lanes
-        base, stride, spread = self.address(node.index)
 
         def one(pointer: Reg) -> Reg:
             if step == 0:
@@ -187,13 +196,10 @@ class Point:
             if step == -1:
                 start = pointer.offset(1 - lanes, scalar)
                 return _reversed(self.code.load(start, scalar, lanes, _reversed(mask), is_constant))
-            if step is None and spread is None and is_usually_one(stride) and node.dtype.kind != "c":
-                is_one, start = self.stage.size(stride).eq(1), self.stage.pointer(node.buffer).offset(base, scalar)
-                with self.code.when(is_one, [self.code.constant(0, scalar, lanes)]) as loaded:
-                    loaded[0] = self.code.load(start, scalar, lanes, mask)
-                with self.code.when(~is_one, loaded, is_rare=True) as loaded:
-                    loaded[0] = self.code.load(pointer, scalar, lanes, mask)
-                return loaded[0]
+            if step is None and node.dtype.kind != "c":
+                base, stride, spread = self.address(node.index)
+                if spread is None and is_usually_one(stride):
+                    return self._load_usually_consecutive(node, base, stride, pointer, mask)
             if step in (None, 1):
                 return self.code.load(pointer, scalar, lanes, mask, is_constant)
             result = self.code.constant(0, scalar, lanes)

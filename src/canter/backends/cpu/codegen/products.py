@@ -49,7 +49,9 @@ class ProductWriter:
         self.block_rows: Size = min(max(fitting // ROW_MULTIPLE, 4) * ROW_MULTIPLE, MOST_ROWS)
         self.blocks: Size = 1
         self.masks = [] if sizes.at_most(product.columns, SHORT) else skipping.masks(product)
-        row_cycles = (depth + product.epilogue.cycles + 2) * product.tile.vectors
+        epilogue = product.epilogue
+        self.row_spans = merged(epilogue.variables[: product.epilogue_rows], epilogue.indices) or [_ONCE]
+        row_cycles = (depth + epilogue.cycles + 2) * product.tile.vectors
         if by_rows:
             self.units, self.unit_cycles = product.row_count, row_cycles * product.panel.extent
             return
@@ -170,7 +172,7 @@ class ProductWriter:
             for x in nest.nodes
             if isinstance(x, Load) and x not in results and x.is_strided and x.buffer not in scratch
             if x.index.stride(nest.variables[-1]) == 1 and sizes.typical(x.buffer.size) >= STREAMED_ELEMENTS
-            if (step := x.index.stride(self._row_spans()[-1].var)) != 0
+            if (step := x.index.stride(self.row_spans[-1].var)) != 0
         ]
 
         def finish(point: Point, place: Reg) -> None:
@@ -195,13 +197,9 @@ class ProductWriter:
         with point.code.when(is_used.any()):
             point.code.ret(1)
 
-    def _row_spans(self) -> list[Span]:
-        nest = self.product.epilogue
-        return merged(nest.variables[: self.product.epilogue_rows], nest.indices) or [_ONCE]
-
     def _over_tile(self, stage: StageFunction, visit: Callable[[Point, Reg], None]) -> None:
         """Visit each vector of a tile, with its address."""
-        nest, (*outer, last) = self.product.epilogue, self._row_spans()
+        nest, (*outer, last) = self.product.epilogue, self.row_spans
         code, (tile, first_column, columns) = stage.code, stage.code.parameters[-3:]
         column, lanes = nest.variables[-1], min(self.lanes, natural_lanes(nest, code.target))
         with (
