@@ -107,7 +107,7 @@ def as_integers(x: ArrayLike, what: str) -> Array:
 
 
 def _stack(*values: Value) -> Value:
-    return ops.concatenate(*[ops.expand(x, 0) for x in values], dimension=0)
+    return ops.stack(values, 0)
 
 
 def _survey(items: Any, found: dict[Any, Any], depth: int = 0) -> Any:

@@ -42,7 +42,7 @@ def _stack(*arguments: Any) -> Value:
     *parts, axis = arguments
     for x in parts:
         same_shape(parts[0].shape, x.shape, "stacked arrays")
-    return ops.concatenate(*[ops.expand(x, axis) for x in parts], dimension=axis)
+    return ops.stack(parts, axis)
 
 
 def stack(arrays: Sequence[ArrayLike], axis: int = 0, out: None = None, dtype: Any = None) -> Array:

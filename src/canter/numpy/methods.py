@@ -54,7 +54,7 @@ def _spread(arguments: tuple[Any, ...]) -> Any:
 
 def _reinterpret(x: Value, dtype: dtypes.DType) -> Value:
     if dtypes.is_a(x.dtype, dtypes.COMPLEX) and x.dtype != dtype:
-        pairs = ops.concatenate(*[ops.expand(part(x), x.rank) for part in (ops.real, ops.imag)], dimension=x.rank)
+        pairs = ops.stack([ops.real(x), ops.imag(x)], x.rank)
         return _reinterpret(ops.reshape(pairs, shape=(*x.shape[:-1], 2 * sizes.product(x.shape[-1:]))), dtype)
     if dtypes.is_a(dtype, dtypes.COMPLEX) and x.dtype != dtype:
         pairs = _reinterpret(x, dtypes.real_part(dtype))

@@ -187,7 +187,7 @@ def normalised(indices: Sequence[Value], lengths: Sequence[Size], wrap_negative:
 def index_vectors(indices: Sequence[Value]) -> Value:
     """Indices of one shape as the operand of a gather or scatter whose `index_vector_dim` is their rank."""
     rank = indices[0].rank
-    return indices[0] if len(indices) == 1 else ops.concatenate(*[ops.expand(x, rank) for x in indices], dimension=rank)
+    return indices[0] if len(indices) == 1 else ops.stack(indices, rank)
 
 
 def sliced(x: Value, spans: Sequence[Span | None]) -> Value:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -32,12 +31,11 @@ from canter.ops.elementwise import (
     select,
     sine,
 )
-from canter.ops.idioms import expand
+from canter.ops.idioms import expand, stack
 from canter.ops.reductions import reduce_with
 from canter.ops.shapes import (
     broadcast_in_dim,
     broadcast_to,
-    concatenate,
     full,
     iota,
     move_axis,
@@ -169,10 +167,6 @@ def _constants(table: np.ndarray, dtype: DType) -> Planes:
     return constant(table.real, dtype), constant(table.imag, dtype)
 
 
-def _stacked(planes: Sequence[Value], axis: int = 0) -> Value:
-    return concatenate(*[expand(plane, axis) for plane in planes], dimension=axis)
-
-
 def _times(x: Planes, factors: Planes) -> Planes:
     cos, sin = (broadcast_to(factor, x[0].shape) for factor in factors)
     return (x[0] * cos, x[0] * sin) if len(x) == 1 else (x[0] * cos - x[1] * sin, x[0] * sin + x[1] * cos)
@@ -183,19 +177,19 @@ def _by_stages(rows: Planes, radices: list[Size], wanted: Size) -> Planes:
 
     Each stage puts its digit of the frequency in front, so the last leaves the results in columns.
     """
-    y, batch, dtype = _stacked(rows), rows[0].shape[0], rows[0].dtype
+    y, batch, dtype = stack(rows, 0), rows[0].shape[0], rows[0].dtype
     for stage, radix in enumerate(radices):
         done, rest = sizes.product(radices[:stage]), sizes.product(radices[stage + 1 :])
         is_cut = stage == len(radices) - 1 and wanted != rows[0].shape[1]
         digits = sizes.ceildiv(wanted, done) if is_cut else radix
         cos, sin = _root_table(digits, radix, radix, dtype)
-        matrix = _stacked([_stacked(parts[: y.shape[0]], 1) for parts in ((cos, -sin), (sin, cos))])
+        matrix = stack([stack(parts[: y.shape[0]], 1) for parts in ((cos, -sin), (sin, cos))], 0)
         y = reshape(y, shape=(y.shape[0], done * batch, radix, rest))
         y = dot_general(matrix, y, lhs_contracting_dimensions=(2, 3), rhs_contracting_dimensions=(0, 2))
         if rest != 1:
             cos, sin = _root_table(radix, rest, radix * rest, dtype)
             cos = broadcast_in_dim(cos, shape=y.shape, broadcast_dimensions=(1, 3))
-            sin = broadcast_in_dim(_stacked([-sin, sin]), shape=y.shape, broadcast_dimensions=(0, 1, 3))
+            sin = broadcast_in_dim(stack([-sin, sin], 0), shape=y.shape, broadcast_dimensions=(0, 1, 3))
             y = y * cos + reverse(y, dimensions=[0]) * sin
     columns = [reshape(slice_axis(y, 0, i, i + 1), shape=(done * digits, batch)) for i in range(2)]
     return tuple(move_axis(slice_axis(plane, 0, 0, wanted), 0, 1) for plane in columns)

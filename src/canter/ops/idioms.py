@@ -12,7 +12,7 @@ from canter.ops.control import while_
 from canter.ops.elementwise import compare, equal, maximum, minimum, not_equal, select
 from canter.ops.indexing import dynamic_slice, dynamic_update_slice, gather, scatter
 from canter.ops.reductions import combiner, identity, reduce
-from canter.ops.shapes import broadcast_in_dim, iota, reshape
+from canter.ops.shapes import broadcast_in_dim, concatenate, iota, reshape
 from canter.ops.sorting import sort
 from canter.ops.windows import reduce_window
 from canter.program import Block, OpKind, Size, TensorType, Value, as_results, build, sizes
@@ -89,6 +89,11 @@ def expand(x: Value, axis: int, size: Size = 1) -> Value:
     if size == 1:
         return reshape(x, shape=shape)
     return broadcast_in_dim(x, shape=shape, broadcast_dimensions=[each + (each >= axis) for each in range(x.rank)])
+
+
+def stack(values: Sequence[Value], axis: int) -> Value:
+    """Values of one shape, joined along a new dimension."""
+    return concatenate(*[expand(x, axis) for x in values], dimension=axis)
 
 
 def _keeping_better(kind: OpKind, types: Sequence[TensorType]) -> Block:

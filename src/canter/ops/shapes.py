@@ -257,6 +257,11 @@ def move_axis(x: Value, source: int, target: int) -> Value:
     return transpose(x, permutation=order)
 
 
+def matrix_transpose(x: Value) -> Value:
+    """The value with its last two dimensions exchanged."""
+    return move_axis(x, x.rank - 1, x.rank - 2)
+
+
 def inverse_permutation(permutation: Sequence[int]) -> list[int]:
     """The permutation whose transpose undoes this one's."""
     return sorted(range(len(permutation)), key=permutation.__getitem__)

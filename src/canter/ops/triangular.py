@@ -36,7 +36,7 @@ from canter.ops.shapes import (
     concatenate,
     full_like,
     iota,
-    move_axis,
+    matrix_transpose,
     pad_to,
     pad_with,
     reverse,
@@ -120,14 +120,10 @@ _BLOCK = 32
 _HALVED_FROM = 384
 
 
-def _transposed(x: Value) -> Value:
-    return move_axis(x, x.rank - 1, x.rank - 2)
-
-
 def _product(a: Value, b: Value) -> Value:
     batch = range(a.rank - 2)
     if a.shape[-2] == 1:  # one pass over `b`, where a matrix product would first copy it into panels
-        return expand(reduce_with(add, broadcast_to(_transposed(a), b.shape) * b, [a.rank - 2]), a.rank - 2)
+        return expand(reduce_with(add, broadcast_to(matrix_transpose(a), b.shape) * b, [a.rank - 2]), a.rank - 2)
     return dot_general(
         a,
         b,
@@ -181,7 +177,7 @@ def _top_rows(upper: Value) -> Value:
     upper = _resized(upper, count * height, count * height + columns - rows)
 
     def unexplained(given: Value, found: Value, column: Value) -> Value:
-        return given - _product(conj(_transposed(_columns(found, column, given.shape[-2]))), found)
+        return given - _product(conj(matrix_transpose(_columns(found, column, given.shape[-2]))), found)
 
     def block(start: Value, above: Value) -> Value:
         panel = _rows(upper, start, height)
@@ -207,27 +203,27 @@ def _upper_factor(upper: Value) -> Value:
     half = order // (2 * _BLOCK) * _BLOCK
     top = _top_rows(slice_axis(upper, axis, 0, half))
     side, corner = (slice_axis(x, axis + 1, half, order) for x in (top, slice_axis(upper, axis, half, order)))
-    bottom = _upper_factor(corner - _product(conj(_transposed(side)), side))
+    bottom = _upper_factor(corner - _product(conj(matrix_transpose(side)), side))
     return concatenate(top, pad_with(bottom, 0, [0] * (axis + 1) + [half], [0] * upper.rank), dimension=axis)
 
 
 @decomposes(cholesky)
 def _factor(a: Value, *, lower: bool) -> Value:
-    found = _upper_factor(cast(_transposed(a) if lower else a, working_dtype(a.dtype)))
+    found = _upper_factor(cast(matrix_transpose(a) if lower else a, working_dtype(a.dtype)))
     failed = reduce_with(or_, not_equal(real(found), real(found)), [a.rank - 2, a.rank - 1])
     failed = broadcast_in_dim(failed, shape=a.shape, broadcast_dimensions=range(a.rank - 2))
     nan = complex(np.nan, np.nan) if a.dtype.kind == "c" else np.nan
     found = cast(select(less_equal(*_row_and_column(found)), select(failed, nan, found), 0), a.dtype)
-    return _transposed(found) if lower else found
+    return matrix_transpose(found) if lower else found
 
 
 @decomposes(triangular_solve)
 def _substitute(a: Value, b: Value, *, left_side: bool, lower: bool, unit_diagonal: bool, transpose_a: str) -> Value:
     dtype, order, (count, height) = a.dtype, a.shape[-1], blocks(a.shape[-1])
-    a, b = (cast(x, working_dtype(dtype)) for x in (a, b if left_side else _transposed(b)))
+    a, b = (cast(x, working_dtype(dtype)) for x in (a, b if left_side else matrix_transpose(b)))
     a = conj(a) if transpose_a == "ADJOINT" else a
     if (transpose_a != "NO_TRANSPOSE") == left_side:
-        a, lower = _transposed(a), not lower
+        a, lower = matrix_transpose(a), not lower
     flipped = [] if lower else [a.rank - 2, a.rank - 1]
     a = _resized(reverse(a, dimensions=flipped), count * height, count * height)
     b = _resized(reverse(b, dimensions=flipped[:1]), count * height, b.shape[-1])
@@ -249,4 +245,4 @@ def _substitute(a: Value, b: Value, *, left_side: bool, lower: bool, unit_diagon
         return _fill_rows(panel, height, 1, row)
 
     x = reverse(_resized(_fill_rows(b, count, height, block), order, b.shape[-1]), dimensions=flipped[:1])
-    return cast(x if left_side else _transposed(x), dtype)
+    return cast(x if left_side else matrix_transpose(x), dtype)

@@ -169,12 +169,8 @@ def _triangle(x: Value, lower: bool, diagonal: float) -> Value:
     return select(equal(rows, columns), x * diagonal, strict) if diagonal else strict
 
 
-def _swapped(x: Value) -> Value:
-    return ops.move_axis(x, x.rank - 1, x.rank - 2)
-
-
 def _adjoint(x: Value) -> Value:
-    return ops.conj(_swapped(x)) if is_complex(x) else _swapped(x)
+    return ops.conj(ops.matrix_transpose(x)) if is_complex(x) else ops.matrix_transpose(x)
 
 
 def _matmul(a: Value, b: Value) -> Value:
@@ -192,7 +188,7 @@ def _matmul(a: Value, b: Value) -> Value:
 @DERIVATIVES(ops.cholesky)
 def _cholesky(op: Op, da: Value) -> Value:
     """With A = L Lᴴ, L⁻¹ dL is the lower half of L⁻¹ dA L⁻ᴴ. The op reads one triangle of A, and so of dA."""
-    turn = (lambda x: x) if op["lower"] else _swapped
+    turn = (lambda x: x) if op["lower"] else ops.matrix_transpose
     factor, half = turn(op.result), _triangle(turn(da), True, 0.5)
     solved = ops.triangular_solve(factor, half + _adjoint(half), left_side=True, lower=True)
     solved = ops.triangular_solve(factor, solved, left_side=False, lower=True, transpose_a="ADJOINT")
@@ -203,6 +199,6 @@ def _cholesky(op: Op, da: Value) -> Value:
 def _triangular_solve(op: Op, da: Value | None, db: Value | None) -> Value:
     if da:
         da = _triangle(da, op["lower"], 0 if op["unit_diagonal"] else 1)
-        da = {"TRANSPOSE": _swapped, "ADJOINT": _adjoint}.get(op["transpose_a"], lambda x: x)(da)
+        da = {"TRANSPOSE": ops.matrix_transpose, "ADJOINT": _adjoint}.get(op["transpose_a"], lambda x: x)(da)
         da = -(_matmul(da, op.result) if op["left_side"] else _matmul(op.result, da))
     return ops.triangular_solve(op.operands[0], total([da, db]), **op.attributes)

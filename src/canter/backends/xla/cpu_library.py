@@ -66,4 +66,4 @@ def _sum_by_columns(x: Value, start: Value, *, dimensions: tuple[int, ...], body
     if last in dimensions:
         return ops.reduce(functools.reduce(ops.add, columns), start, dimensions=others, body=body)[0]
     sums = [ops.reduce(column, start, dimensions=others, body=body)[0] for column in columns]
-    return ops.concatenate(*[ops.expand(each, each.rank) for each in sums], dimension=sums[0].rank)
+    return ops.stack(sums, sums[0].rank)

@@ -87,7 +87,7 @@ def _scatter_at_selected(x: Value, new: Value, start: Value, *, select: Block, s
     indices = [ops.select(places < 0, -1, index) for index in indices]
     return _scatter(
         ops.broadcast_to(start, x.shape),
-        ops.concatenate(*[ops.expand(index, x.rank) for index in indices], dimension=x.rank),
+        ops.stack(indices, x.rank),
         new,
         inserted_window_dims=moving,
         input_batching_dims=batch,

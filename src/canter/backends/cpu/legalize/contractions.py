@@ -83,7 +83,8 @@ def _dot_general(legalizer: Legalizer, lhs: Value, rhs: Value, *, dtype: DType |
     elif is_bytes:
         result = _byte_product(target, flat(left, *rows, k), flat(right, k, n))
     elif is_along_depth and sizes.at_most(m, lanes := target.lanes(work.itemsize)) and sizes.typical(n) >= 4 * lanes:
-        result = _swapped(_product(target, _swapped(flat(b, k, n)), _swapped(flat(a, m, k)), len(batch)))
+        exchanged = ops.matrix_transpose(flat(b, k, n)), ops.matrix_transpose(flat(a, m, k))
+        result = ops.matrix_transpose(_product(target, *exchanged, len(batch)))
     elif parts := _parts_of_depth(sizes.product(batch) * m * n, k):
         result = _summed_in_parts(target, flat(a, m, k), flat(b, k, n), parts)
     else:
@@ -94,10 +95,6 @@ def _dot_general(legalizer: Legalizer, lhs: Value, rhs: Value, *, dtype: DType |
 def _innermost_axis(x: Value) -> int:
     """The dimension that is likeliest to be consecutive in memory."""
     return x.op["permutation"].index(x.rank - 1) if x.op and x.op.kind is ops.transpose else x.rank - 1
-
-
-def _swapped(x: Value) -> Value:
-    return ops.move_axis(x, x.rank - 1, x.rank - 2)
 
 
 def _parts_of_depth(results: Size, depth: Size) -> int | None:

@@ -106,7 +106,7 @@ def _fft(op: Op) -> Value | Parts:
     (x,), lengths, kind = op.operands, op["fft_length"], op["fft_type"]
     rank, inverse = x.rank, kind.startswith("I")
     # DFT wants a batch dimension first, and the parts as the last dimension.
-    pairs = ops.expand(ops.concatenate(*[ops.expand(part, rank) for part in _parts(x)], dimension=rank), 0)
+    pairs = ops.expand(ops.stack(_parts(x), rank), 0)
     for axis in range(rank + 1 - len(lengths), rank + 1):
         if kind == "IRFFT" and axis == rank:  # the missing frequencies mirror the others
             mirror = ops.reverse(ops.slice_axis(pairs, axis, 1, sizes.ceildiv(lengths[-1], 2)), dimensions=[axis])

@@ -30,14 +30,10 @@ def _dynamic_slice(op: Op) -> Value:
     (x, *starts), shape = op.operands, op.result.shape
     if not (axes := [axis for axis in range(x.rank) if shape[axis] != x.shape[axis]]):
         return x
-    firsts = _vector([_clamped(starts[axis], 0, x.shape[axis] - shape[axis]) for axis in axes])
+    firsts = ops.stack([_clamped(starts[axis], 0, x.shape[axis] - shape[axis]) for axis in axes], 0)
     return carried(
         "Slice", MOVABLE, [x], firsts, firsts + integers([shape[a] for a in axes]), integers(axes), shape=shape
     )
-
-
-def _vector(scalars: Sequence[Value]) -> Value:
-    return ops.concatenate(*[ops.expand(each, 0) for each in scalars], dimension=0)
 
 
 @exports(ops.dynamic_update_slice)

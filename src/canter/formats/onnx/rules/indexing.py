@@ -17,7 +17,6 @@ from canter.formats.onnx.rules.operands import (
     resized,
     size_of,
     spread,
-    stack,
     take,
 )
 from canter.formats.onnx.rules.registry import rule
@@ -122,7 +121,7 @@ def _index_vectors(indices: Value, x: Value, first: int) -> tuple[Value, int]:
         raise ShapeError(f"indices of length {depth} do not fit the data {x.type}")
     axes = range(first, first + depth)
     columns = [checked_indices(part(indices, last, axis - first), x.shape[axis], axis) for axis in axes]
-    return stack([ops.cast(column, dtypes.int64) for column in columns], last) if depth else indices, depth
+    return ops.stack([ops.cast(column, dtypes.int64) for column in columns], last) if depth else indices, depth
 
 
 @rule("GatherND")

@@ -48,7 +48,7 @@ def matrix_product(a: Value, b: Value, dtype: DType | None = None) -> Value:
 
 def swapped(x: Value) -> Value:
     """The value with its last two dimensions exchanged."""
-    return ops.move_axis(x, x.rank - 1, x.rank - 2) if x.rank > 1 else x
+    return ops.matrix_transpose(x) if x.rank > 1 else x
 
 
 @rule("MatMul")

@@ -16,7 +16,7 @@ from typing import Any
 from canter import dtypes, ops
 from canter.errors import UnsupportedError
 from canter.formats.onnx.rules.control import Place, choose, inner_symbols, sizes_at, with_sizes
-from canter.formats.onnx.rules.operands import axis_of, fixed, flat, resized, scalar, size_of, stack
+from canter.formats.onnx.rules.operands import axis_of, fixed, flat, resized, scalar, size_of
 from canter.formats.onnx.rules.registry import Node, rule
 from canter.formats.onnx.translation import VariesInLoop, current_translation
 from canter.ops.effects import LARGEST_SIZE
@@ -180,7 +180,7 @@ def _unrolled(graph: Graph, limit: Value, go: Value, state: Sequence[Any]) -> li
     if not rows:
         declared = getattr(graph, "output_dtypes", [])[1 + len(state) :]
         return [*state, *(ops.full([0], 0, dtype) for dtype in declared)]
-    return [*state, *(stack(column, 0) for column in zip(*rows))]
+    return [*state, *(ops.stack(column, 0) for column in zip(*rows))]
 
 
 @rule("Loop")

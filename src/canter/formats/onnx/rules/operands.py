@@ -135,10 +135,6 @@ def resized(shape: Sequence[Size], axis: int, *new: Size) -> Shape:
     return (*shape[:axis], *new, *shape[axis + 1 :])
 
 
-def stack(values: Sequence[Value], axis: int) -> Value:
-    return ops.concatenate(*[ops.expand(x, axis) for x in values], dimension=axis)
-
-
 def take(x: Value, indices: Value, axis: int) -> Value:
     """`ops.take` at indices that are in range. The dimension may be empty, since there are none then."""
     return ops.gather(

@@ -9,7 +9,7 @@ from typing import Any
 from canter import dtypes, ops
 from canter.formats.onnx.rules.elementwise import softplus
 from canter.formats.onnx.rules.indexing import check_lengths
-from canter.formats.onnx.rules.operands import one_of, part, positions, spread, stack
+from canter.formats.onnx.rules.operands import one_of, part, positions, spread
 from canter.formats.onnx.rules.registry import Node, rule
 from canter.formats.onnx.rules.slicing import split_into
 from canter.ops.loops import scan_with
@@ -152,5 +152,5 @@ def recurrent(
         state = [ops.reshape(part(s, layout, way), shape=shape) if s else ops.full(shape, 0, x.dtype) for s in starts]
         sweeps.append(_sweep(advance, cell, inputs + spread(biases[0], inputs.shape, 2), state, lengths, backwards))
     *last, every = zip(*sweeps)
-    y = stack(every, 1)
-    return ops.move_axis(y, 2, 0) if layout else y, *(stack(each, layout) for each in last)
+    y = ops.stack(every, 1)
+    return ops.move_axis(y, 2, 0) if layout else y, *(ops.stack(each, layout) for each in last)

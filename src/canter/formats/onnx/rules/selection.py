@@ -19,7 +19,6 @@ from canter.formats.onnx.rules.operands import (
     scalar,
     size_of,
     spread,
-    stack,
     take,
 )
 from canter.formats.onnx.rules.reductions import reduce, total
@@ -51,7 +50,7 @@ def _unravel(places: Value, shape: Shape) -> list[Value]:
 @rule("NonZero")
 def non_zero(x: Value) -> Value:
     places = _true_places(flat(ops.cast(x, dtypes.bool_)))
-    return stack(_unravel(places, x.shape), 0) if x.rank else ops.full([0, *places.shape], 0, int64)
+    return ops.stack(_unravel(places, x.shape), 0) if x.rank else ops.full([0, *places.shape], 0, int64)
 
 
 @rule("Compress")
@@ -139,7 +138,7 @@ def non_max_suppression(
     start = [ops.constant(0, int64), alive, ops.full((*shape[:2], most), -1, int64)]
     picked = ops.loop(lambda turn, alive, _: (turn < most) & reduce(ops.or_, alive, range(3)), pick_best, start)[2]
     places = _true_places(flat(picked >= 0))
-    return stack([*_unravel(places, picked.shape)[:2], take(flat(picked), places, 0)], 1)
+    return ops.stack([*_unravel(places, picked.shape)[:2], take(flat(picked), places, 0)], 1)
 
 
 @rule("TfIdfVectorizer")

@@ -6,7 +6,7 @@ from typing import Any
 
 from canter import dtypes, ops
 from canter.errors import InvalidValueError, OutOfRangeError, UnsupportedError
-from canter.formats.onnx.rules.operands import MAX_LIST, axis_of, fixed, fixed_size, resized, sizes_of, stack
+from canter.formats.onnx.rules.operands import MAX_LIST, axis_of, fixed, fixed_size, resized, sizes_of
 from canter.formats.onnx.rules.registry import rule
 from canter.formats.onnx.rules.slicing import split_into
 from canter.program import Value
@@ -54,7 +54,7 @@ def concat_from_sequence(sequence: list[Value], *, axis: int, new_axis: int = 0)
     if not sequence:
         raise InvalidValueError("cannot concatenate an empty sequence")
     axis = axis_of(axis, sequence[0].rank + bool(new_axis))
-    return stack(sequence, axis) if new_axis else ops.concatenate(*sequence, dimension=axis)
+    return ops.stack(sequence, axis) if new_axis else ops.concatenate(*sequence, dimension=axis)
 
 
 @rule("SplitToSequence")

@@ -14,7 +14,6 @@ from canter.formats.onnx.rules.operands import (
     scalar,
     size_of,
     spread,
-    stack,
 )
 from canter.formats.onnx.rules.registry import Node, rule
 from canter.ops.constraints import size_at_most
@@ -47,7 +46,7 @@ def _transform(x: Value, length: Size, inverse: int, onesided: int) -> Value:
 
 
 def _parted(y: Value) -> Value:
-    return stack([ops.real(y), ops.imag(y)] if dtypes.is_a(y.dtype, dtypes.COMPLEX) else [y], y.rank)
+    return ops.stack([ops.real(y), ops.imag(y)] if dtypes.is_a(y.dtype, dtypes.COMPLEX) else [y], y.rank)
 
 
 @rule("DFT", widen=True)
